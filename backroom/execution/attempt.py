@@ -38,6 +38,7 @@ def perform(attempt: Attempt) -> None:
     while parts and attempt.stop is not Stop.SHUTDOWN:
         attempt.stop = None
         if suspects := _one_transaction(attempt, parts.pop()):
+            guard.allow_promotion(suspects)
             middle = len(suspects) // 2
             parts += [suspects[middle:], suspects[:middle]]
 
@@ -223,7 +224,7 @@ def _commit(attempt: Attempt, successes: list[Success]) -> None:
     done = [_succeed(attempt, replace(work.item), result, context) for work, result, context in successes]
 
     def write_outcome(connection: Connection) -> str | None:
-        if statement := guard.one_statement(connection, works, done):
+        if attempt.site.backend.store.postgres and (statement := guard.one_statement(works, done)):
             return statement
         if guard.write_done(connection, works, done):
             transaction.rings.add(bell.ROWS)

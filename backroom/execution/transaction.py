@@ -9,7 +9,9 @@ from sqlalchemy import Connection, Engine, exc
 
 from backroom.errors import TransactionError, Unavailable
 from backroom.execution import tracer
-from backroom.execution.checkout import Checkout
+from backroom.execution.checkout.base import Checkout
+from backroom.execution.checkout.postgres import PostgresCheckout
+from backroom.execution.checkout.sqlite import SqliteCheckout
 from backroom.execution.connection import GuardedConnection
 from backroom.execution.session_connection import SessionConnection
 from backroom.execution.stretches import Stretches
@@ -100,15 +102,21 @@ class Transaction:
         if self.lost:
             raise ConnectionLost
         if self._connection is None:
-            self._checkout = Checkout(self._attempt, self if self._guarded else None)
+            kind = PostgresCheckout if self._store.postgres else SqliteCheckout
+            self._checkout = kind(self._attempt, self if self._guarded else None)
             self._connection = self._checkout.connection
         if self._savepoint_due:
-            # One round trip ends the previous item's savepoint too.
-            release = "RELEASE SAVEPOINT item; " if self._savepoint_open and self._store.postgres else ""
-            self.run(f"{release}SAVEPOINT item")
-            self.savepoints += 1
-            self._savepoint_due, self._savepoint_open = False, True
+            self._begin_item()
         return self._connection
+
+    def _begin_item(self) -> None:
+        assert self._checkout is not None
+        try:
+            self._checkout.begin_item(after_another=self._savepoint_open)
+        except Exception as error:
+            raise self._lose(error) from error
+        self.savepoints += 1
+        self._savepoint_due, self._savepoint_open = False, True
 
     def session(self) -> "Session":
         from backroom.execution.item_session import ItemSession
@@ -229,7 +237,7 @@ class Transaction:
         self._undo_from(*self._kept)
 
     def commit(self, write_outcome: Callable[[Connection], str | None]) -> None:
-        """`write_outcome` may return a statement, which then goes in one round trip with the commit."""
+        """On PostgreSQL `write_outcome` may return a statement, which then travels with the commit."""
         self._savepoint_due = False
         if not self._guarded and self._connection is not None:
             self._connection.commit()
@@ -247,7 +255,11 @@ class Transaction:
             raise
         assert checkout is not None
         try:
-            checkout.commit_with(statement) if statement else connection.commit_for_real()
+            if statement is None:
+                connection.commit_for_real()
+            else:
+                assert isinstance(checkout, PostgresCheckout)
+                checkout.commit_with(statement)
         except Exception as error:
             if connection.invalidated or getattr(checkout.driver, "broken", False):
                 # It may have committed, and then its outside effects must stand.
@@ -280,13 +292,16 @@ class Transaction:
         if checkout := self._checkout:
             checkout.sever()
 
-    def run(self, statements: str) -> None:
+    def run(self, statement: str) -> None:
         assert self._checkout is not None
         try:
-            self._checkout.run(statements)
+            self._checkout.run(statement)
         except Exception as error:
-            self.lost = True
-            raise ConnectionLost(error) from error
+            raise self._lose(error) from error
+
+    def _lose(self, cause: Exception) -> ConnectionLost:
+        self.lost = True
+        return ConnectionLost(cause)
 
     def _leave_sessions(self) -> None:
         """With no stretches left, a rollback sends nothing, and only makes the session forget its writes."""

@@ -12,8 +12,8 @@ import msgspec
 
 from backroom.backend import Backend
 from backroom.catalog import TaskSpec
+from backroom.execution.checkout.warm import WarmConnections
 from backroom.execution.tracer import Tracer
-from backroom.execution.warm import WarmConnections
 from backroom.items.model import Item
 from backroom.items.partitions import Ownership
 

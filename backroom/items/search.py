@@ -6,11 +6,11 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, Table, literal_column, select, tuple_
+from sqlalchemy import ColumnElement, Select, Table, func, literal_column, select, tuple_
 
 from backroom import values
 from backroom.backend import Backend
-from backroom.items import cursors, history, ids, lookup, model, partitions, signals, texts
+from backroom.items import cursors, history, ids, lookup, model, packs, partitions, signals, texts
 from backroom.items.cursors import Place
 from backroom.items.info import ENDED, STATES, ItemInfo
 from backroom.items.model import Item
@@ -19,6 +19,8 @@ from backroom.store import tables
 _FIRST_PAGE, _LARGEST_PAGE = 8, 256
 _MOST_PASSED = 20_000
 """A page ends early after passing over this many items, such as a log's backlog of other tasks."""
+_MOST_REMEMBERED = 50_000
+"""So many unfinished items are sure to be listed once, even if they end meanwhile."""
 _ROW_STATES = {
     "running": (model.RUNNING, model.PARKED),
     "queued": (model.READY, model.PENDING, model.RELAYED),
@@ -115,8 +117,8 @@ def _matches(
             info = None
             if item.id not in seen and all(getattr(item, column) == value for column, value in columns):
                 info = ItemInfo(backend, item, live.get(item.id))
-                # What is running may move on to a later source while the caller reads.
-                if info.state == model.RUNNING:
+                # What is unfinished may move on to a later source while the caller reads.
+                if name != "history" and len(seen) < _MOST_REMEMBERED:
                     seen.add(item.id)
             yield (name, *place), info if info and wanted.state in (None, info.state) else None
         after = ()
@@ -209,6 +211,14 @@ def _backlog(backend: Backend, wanted: Filter, after: Place) -> Found:
             offset = following
 
 
+def _packs_with_key(backend: Backend, columns: dict[str, str]) -> Select[Any]:
+    """A few more, whose marks only look alike, are weeded out with the other items of each pack."""
+    marks, others = tables.history.c["keys"], dict(columns)
+    position = func.pg_catalog.position if backend.store.postgres else func.instr
+    has_key = position(marks, packs.key_mark(others.pop("key"))) > 0
+    return _select(tables.history, backend.app, others).where(marks.is_not(None), has_key)
+
+
 def _history(backend: Backend, wanted: Filter, after: Place) -> Found:
     if wanted.state not in (None, *ENDED):
         return
@@ -216,6 +226,8 @@ def _history(backend: Backend, wanted: Filter, after: Place) -> Found:
     query = _select(table, backend.app, wanted.columns)
     if wanted.state in (model.BROKEN, model.CANCELLED):
         parts = [query.where(table.c.state != literal_column("'done'"), in_state(table, wanted.state))]
+    elif wanted.key is not None:
+        parts = [query, _packs_with_key(backend, wanted.columns)]
     elif wanted.columns:
         parts = [query]
     else:

@@ -104,8 +104,15 @@ def options_of(engine: Engine) -> dict[str, Any]:
 
 def make_handlers_engine(source: URL | Engine, **options: Any) -> Engine:
     """Handlers' statements are the application's, so its engine's options and listeners apply to them."""
-    if not isinstance(source, Engine):
-        return make_engine(source, **options)
+    engine = _imitate(source, options) if isinstance(source, Engine) else make_engine(source, **options)
+    if engine.dialect.name == "postgresql":
+        from backroom.store.pipeline import Pipeline
+
+        event.listen(engine, "connect", lambda driver, _: Pipeline(driver))
+    return engine
+
+
+def _imitate(source: Engine, options: dict[str, Any]) -> Engine:
     engine = make_engine(
         source,
         echo=source.echo,

@@ -128,9 +128,11 @@ history = Table(
     *_item_columns(),
     Column("count", Integer, nullable=False),
     Column("first_id", Name),
+    Column("keys", LargeBinary),
     Index("backroom_history_queue", "app", "queue", "finished"),
     Index("backroom_history_task", "app", "task", "finished"),
     partial_index("backroom_history_undone", "app", "finished", where="state <> 'done'"),
+    partial_index("backroom_history_keys", "app", "finished", "id", "keys", where="keys IS NOT NULL"),
     *_search_indexes("backroom_history", "finished"),
 )
 

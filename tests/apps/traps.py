@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psycopg
 
-from backroom.execution.checkout import Checkout
+from backroom.execution.checkout.postgres import PostgresCheckout
 from backroom.execution.transaction import Transaction
 from backroom.items import claims, partitions, records
 from backroom.queueproc import publishing
@@ -64,7 +64,10 @@ def install(folder):
     _wrap(partitions, "advance", lambda *_: setattr(writing, "what", "a flush"))
     _wrap(psycopg.Connection, "commit", before_commit, lambda _, driver: after_commit(driver))
     _wrap(
-        Checkout, "commit_with", lambda c, _: before_commit(c.driver), lambda _, c, s: after_commit(c.driver)
+        PostgresCheckout,
+        "commit_with",
+        lambda c, _: before_commit(c.driver),
+        lambda _, c, s: after_commit(c.driver),
     )
     _wrap(claims, "claim", after=lambda items, db, *_: items and spring("claimed", driver_of(db)))
     _wrap(records, "items_in", after=lambda items, *_: items and spring("fetched"))

@@ -6,6 +6,7 @@ That saves a round trip and the pool's bookkeeping, which are a third of the cos
 from collections import deque
 from contextlib import suppress
 from time import monotonic
+from typing import Any
 
 from sqlalchemy import PoolProxiedConnection
 
@@ -29,11 +30,19 @@ class WarmConnections:
         except IndexError:
             return None
         if begun < ready_since or monotonic() - begun > SHORT:
-            connection.close()
+            _give_back(connection)
             return None
         return connection
 
     def return_stale(self) -> None:
         with suppress(IndexError):
             while monotonic() - self._idle[0][1] > SHORT:
-                self._idle.popleft()[0].close()
+                _give_back(self._idle.popleft()[0])
+
+
+def _give_back(connection: PoolProxiedConnection) -> None:
+    driver: Any = connection.driver_connection
+    # After a rollback of its own psycopg would drop every prepared statement. The pool sees to a failure.
+    with suppress(Exception):
+        driver.backroom_pipeline.run(b"ROLLBACK")
+    connection.close()

@@ -1,0 +1,1 @@
+"""One attempt's hold on a connection, on each database."""
