@@ -84,7 +84,7 @@ class Claimer:
             return 0 if self.held else 1
         # A small claim costs as much as a large one, so a fast lane waits until it is half empty.
         room = lane.room
-        return room if lane.outstanding < lane.threads or room * 2 >= lane.outstanding else 0
+        return room if lane.outstanding < lane.width.threads or room * 2 >= lane.outstanding else 0
 
     def _peek(self, rules: Rules) -> None:
         self._peek_at = monotonic() + _POLL

@@ -10,6 +10,7 @@ from time import monotonic
 
 from backroom.catalog import QueueSpec, TaskSpec
 from backroom.execution.attempt import perform
+from backroom.execution.width import Width
 from backroom.execution.work import Attempt, Site, Work
 from backroom.loop import report_failure
 
@@ -34,6 +35,8 @@ class Lane:
     ):
         self.queue = queue
         self.threads = threads
+        self.width = Width(threads)
+        self._widened = threading.Condition()
         self.runners: list[Runner] = []
         self.waiting: dict[TaskSpec, deque[Work]] = {}
         """Records that may start. Tasks take turns, so that one's backlog does not starve the others."""
@@ -48,13 +51,13 @@ class Lane:
 
     @property
     def room(self) -> int:
-        ahead = min(self.threads * _LOOKAHEAD / self.unit_time, _MOST_FED)
-        return self.threads + int(ahead) - self.outstanding
+        threads = self.width.threads
+        return threads + int(min(threads * _LOOKAHEAD / self.unit_time, _MOST_FED)) - self.outstanding
 
     @property
     def is_stocked(self) -> bool:
         """Whether its threads may finish units without waking the dispatcher."""
-        return self.outstanding > self.threads
+        return self.outstanding > self.width.threads
 
     def enqueue(self, work: Work, *, first: bool = False) -> None:
         if (line := self.waiting.get(work.task)) is None:
@@ -99,9 +102,20 @@ class Lane:
         attempts = [self.finished.popleft() for _ in range(len(self.finished))]
         if attempts:
             self.outstanding -= len(attempts)
-            latest = max(sum([each.ended - each.began for each in attempts]) / len(attempts), 1e-6)
+            busy = max(sum([each.ended - each.began for each in attempts]), 1e-6)
+            latest = busy / len(attempts)
             self.unit_time = latest if self.unit_time == math.inf else (self.unit_time + latest) / 2
+            items = sum([len(each.works) for each in attempts])
+            self.width.note(attempts[0].began, attempts[-1].ended, len(attempts), items, busy)
         return attempts
+
+    def adjust_width(self) -> None:
+        before = self.width.threads
+        unit_time = 0 if self.unit_time == math.inf else self.unit_time
+        self.width.adjust(monotonic(), unit_time, has_backlog=bool(self.waiting) or not self._ready.empty())
+        if self.width.threads > before:
+            with self._widened:
+                self._widened.notify_all()
 
     def withdraw(self) -> list[Work]:
         """Take back what no thread has started."""
@@ -135,15 +149,18 @@ class Lane:
         runner = Runner()
         name = f"backroom-{self.queue.name}-{len(self.runners)}"
         runner.thread = threading.Thread(
-            target=self._run, args=(runner, next(self._slots)), name=name, daemon=True
+            target=self._run, args=(runner, len(self.runners), next(self._slots)), name=name, daemon=True
         )
         self.runners.append(runner)
         runner.thread.start()
 
-    def _run(self, runner: Runner, slot: int) -> None:
+    def _run(self, runner: Runner, number: int, slot: int) -> None:
         site, take, give, wake = self._site, self._ready.get, self.finished.append, self._wake
-        waiting, low = self._ready.qsize, self.threads
+        waiting, width = self._ready.qsize, self.width
         while True:
+            if number >= width.threads:
+                with self._widened:
+                    self._widened.wait_for(lambda: number < width.threads)
             works = take()
             attempt = runner.attempt = Attempt(works, works[0].task, site, slot, self._ready, monotonic())
             try:
@@ -156,6 +173,6 @@ class Lane:
             runner.attempt = None
             give(attempt)
             # While plenty waits, the dispatcher comes by on a timer, which costs less than waking it.
-            if waiting() < low and not wake.is_set():
+            if waiting() < width.threads and not wake.is_set():
                 wake.set()
             del works, attempt

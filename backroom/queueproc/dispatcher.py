@@ -236,6 +236,8 @@ class Dispatcher:
 
     def _feed(self) -> None:
         for lane in self.lanes.values():
+            if lane.outstanding:
+                lane.adjust_width()
             if lane.waiting and (room := lane.room) > 0 and self.rules.reads(lane.queue):
                 lane.feed_waiting(self.claimer.leave_room(lane, room))
 
