@@ -12,6 +12,7 @@ from sqlalchemy import text
 
 from backroom import Backroom, BackroomError, ConfigurationError, Every, InvalidArguments
 from backroom.jobsched.batches import formats, naming, packing
+from backroom.jobsched.batches.output import output_of
 from backroom.jobsched.batches.row import row_type
 
 
@@ -48,7 +49,7 @@ def test_a_row_is_read_by_attribute_name_or_position():
 
 def written(file, *lines, **options):
     target = io.BytesIO()
-    with formats.writing(target, formats.output_of(file, options)) as writer:
+    with formats.writing(target, output_of(file, options)) as writer:
         for line in lines:
             writer.write(line)
     return target.getvalue()
@@ -81,6 +82,27 @@ def test_the_formats():
         written("a.csv", {"a": 1}, {"b": 2})
     with pytest.raises(ConfigurationError, match="must return text"):
         written("a.txt", {"a": 1})
+
+
+def test_csv_cells_go_by_name_whether_they_come_as_rows_or_mappings():
+    lines = row_type(("a", "b"))((1, 2)), {"b": 4, "a": 3}, row_type(("b",))(("=5",)), {"a": 6, "b": "é"}
+    assert written("a.csv", *lines).decode().split() == ["a,b", "1,2", "3,4", ",'=5", "6,é"]
+    assert json.loads(written("a.jsonl", lines[0])) == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize("trailer", [{"total": 3}, row_type(("total",))((3,))])
+def test_a_trailer_has_columns_of_its_own(trailer):
+    target = io.BytesIO()
+    with formats.writing(target, output_of("a.csv", {})) as writer:
+        writer.write({"a": 1, "b": 2})
+        writer.write_frame(trailer)
+    assert target.getvalue().split() == [b"a,b", b"1,2", b"3"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-9", "hex", None])
+def test_only_an_encoding_of_text_is_accepted(encoding):
+    with pytest.raises(BackroomError, match='such as "utf-8"'):
+        output_of("a.csv", {"encoding": encoding})
 
 
 @pytest.mark.parametrize("template", ["out/{p}/a.csv", "{p}/a.csv", "out/{p}", "out/{p}{p}/a"])

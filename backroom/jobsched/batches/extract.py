@@ -3,7 +3,8 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,24 +17,27 @@ from backroom.execution.transaction import transaction_of
 from backroom.items import files
 from backroom.jobsched.batches import formats, naming, runs, snapshot
 from backroom.jobsched.batches.context import BatchContext, carry_on, entered
-from backroom.jobsched.batches.formats import Frame, Line, Output
+from backroom.jobsched.batches.output import Frame, Line, Output
 from backroom.jobsched.batches.pages import FETCHED
 from backroom.jobsched.batches.row import Row, columns_of, row_type
 from backroom.jobsched.batches.runs import Run, Thread
 from backroom.jobsched.batches.spec import BatchSpec
 
 STORED_AS = "extract"
+_PIECE = 1024 * 1024
 
 
 def produce(spec: BatchSpec, output: Output, context: Context, run: Run) -> None:
-    if run.launched is None:
-        path = Path(naming.file_path(output.file, run.given(spec))).absolute()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # It has no name, so a crash leaves nothing behind. Making it also shows that the folder is writable.
-        with tempfile.TemporaryFile(dir=path.parent) as draft:
-            _Extract(spec, output, context, run, draft).commit(path)
-    if run.file:
-        _publish(context, run.id, Path(run.file))
+    if run.launched is not None:
+        _publish(context, run, files.stream(context._attempt.site.backend.store, run.id, STORED_AS))
+        return
+    path = Path(naming.file_path(output.file, run.given(spec))).absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # It has no name, so a crash leaves nothing behind. Making it also shows that the folder is writable.
+    with tempfile.TemporaryFile(dir=path.parent) as draft:
+        _Extract(spec, output, context, run, draft).commit(path)
+        draft.seek(0)
+        _publish(context, run, iter(partial(draft.read, _PIECE), b""))
 
 
 class _Extract:
@@ -91,44 +95,30 @@ class _Extract:
             self._write(reader)
 
     def _write(self, reader: Connection) -> None:
-        total, function = self._query.count(reader), self._spec.function
-        self._processed = 0
+        total, function, processed = self._query.count(reader), self._spec.function, 0
         with (
             entered(self._outer, self._run) as context,
             formats.writing(self._draft, self._output) as writer,
             self._query.rows(reader) as result,
         ):
             writer.write_frame(self._frame(self._output.header, context))
-            context.is_first = True
-            for record in self._records(context, result, total):
-                carry_on(context)
-                if (line := function(context, record)) is not None:
-                    writer.write(line)
-                    context.count += 1
-                context.is_first = False
+            context.is_first, notes = True, context._noted()
+            for records, is_last in _in_parts(result):
+                context.is_last = is_last
+                for record in records:
+                    notes.progress = processed, total
+                    carry_on(context)
+                    if (line := function(context, record)) is not None:
+                        writer.write(line)
+                        context.count += 1
+                    context.is_first = False
+                    processed += 1
+                # So that what is added to a session does not pile up.
+                transaction_of(context._attempt).end_handler()
             writer.end(columns_of(result))
             writer.write_frame(self._frame(self._output.trailer, context))
             transaction_of(context._attempt).end_handler()
-            self._written = context.count
-
-    def _records(self, context: BatchContext, result: Any, total: int) -> Iterator[Row]:
-        """It reads ahead by one, to know which is the last."""
-        make = row_type(columns_of(result))
-        held: list[Row] = []
-        for rows in result.partitions(FETCHED):
-            *ready, last = [*held, *map(make, rows)]
-            for record in ready:
-                context._noted().progress = self._processed, total
-                yield record
-                self._processed += 1
-            held = [last]
-            # So that what is added to a session does not pile up.
-            transaction_of(context._attempt).end_handler()
-        for record in held:
-            context.is_last = True
-            context._noted().progress = self._processed, total
-            yield record
-            self._processed += 1
+            self._processed, self._written = processed, context.count
 
     def _frame(self, frame: Frame, context: BatchContext) -> Line:
         if isinstance(frame, str):
@@ -136,18 +126,33 @@ class _Extract:
         return frame(context) if callable(frame) else None
 
 
-def _publish(context: Context, run_id: str, path: Path) -> None:
+def _in_parts(result: Any) -> Iterator[tuple[list[Row], bool]]:
+    """Lists of records, and whether each is the last. The last has one record."""
+    make = row_type(columns_of(result))
+    held: list[Row] = []
+    for rows in result.partitions(FETCHED):
+        records = [*held, *map(make, rows)]
+        held = [records.pop()]
+        yield records, False
+    if held:
+        yield held, True
+
+
+def _publish(context: Context, run: Run, pieces: Iterable[bytes]) -> None:
     """It can be repeated, on any node, because the store has the file."""
+    if run.file is None:
+        return
+    path = Path(run.file)
     path.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".backroom-{run_id}-"
+    prefix = f".backroom-{run.id}-"
     for left_behind in path.parent.glob(f"{prefix}*"):
         left_behind.unlink(missing_ok=True)
     # Named after the claim, so that a node which wakes up late cannot write into its successor's copy.
     part = path.with_name(f"{prefix}{context._work.token}.part")
     try:
         with part.open("wb") as file:
-            for data in files.stream(context._attempt.site.backend.store, run_id, STORED_AS):
-                file.write(data)
+            for piece in pieces:
+                file.write(piece)
                 context._attempt.restart_clock()
             file.flush()
             os.fsync(file.fileno())

@@ -14,10 +14,10 @@ from backroom.catalog import DEFAULT_ROLE, QueueSpec, TaskSpec
 from backroom.errors import ConfigurationError, InvalidArguments
 from backroom.execution import handlers
 from backroom.jobsched import spec as jobs
-from backroom.jobsched.batches import conduct, formats, packing, retrial, selection, thread
+from backroom.jobsched.batches import conduct, packing, retrial, selection, thread
 from backroom.jobsched.batches.batch import Batch
-from backroom.jobsched.batches.formats import FileOptions
 from backroom.jobsched.batches.info import RunInfo
+from backroom.jobsched.batches.output import FileOptions, output_of
 from backroom.jobsched.batches.ranges import SplitKey
 from backroom.jobsched.batches.selection import Select
 from backroom.jobsched.batches.spec import BatchSpec, refuse_reserved
@@ -90,7 +90,7 @@ def extract(
 ) -> Batch:
     values.known_options(options, ExtractOptions.__annotations__, "extract")
     of_file = {name: value for name, value in options.items() if name in FileOptions.__annotations__}
-    return _declare(backend, function, select, options, output=formats.output_of(file, of_file))
+    return _declare(backend, function, select, options, output=output_of(file, of_file))
 
 
 def _declare(

@@ -1,7 +1,8 @@
 """One selected record."""
 
+from collections import namedtuple
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import count
 from typing import Any, ClassVar
 
@@ -52,13 +53,11 @@ def columns_of(result: Any) -> tuple[str, ...]:
 @lru_cache(maxsize=256)
 def row_type(columns: tuple[str, ...]) -> Callable[[Sequence[Any]], Row]:
     positions = {name: position for position, name in enumerate(columns)}
+    # A named tuple's fields read any tuple, and need no call of a Python function.
+    numbered = namedtuple("numbered", [f"at{position}" for position in range(len(columns))])  # type: ignore[misc]
     getters = {
-        name: property(partial(_column, position))
+        name: getattr(numbered, f"at{position}")
         for name, position in positions.items()
         if not name.startswith("__") and name not in vars(Row)
     }
     return type("Row", (Row,), {**getters, "__slots__": (), "_fields": columns, "_positions": positions})
-
-
-def _column(position: int, row: Row) -> Any:
-    return tuple.__getitem__(row, position)

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, exc
 from backroom.catalog import TaskSpec
 from backroom.errors import ConfigurationError, InvalidArguments, unknown
 from backroom.jobsched.batches import naming, selection
-from backroom.jobsched.batches.formats import Output
+from backroom.jobsched.batches.output import Output
 from backroom.jobsched.batches.ranges import SplitKey
 from backroom.jobsched.batches.selection import RESERVED, Given, Query, Select
 from backroom.store.database import is_outage
