@@ -2,7 +2,19 @@ import os
 import time
 from decimal import Decimal
 
-from sqlalchemy import BigInteger, Column, Integer, MetaData, Numeric, Table, Text, bindparam, select, text
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Integer,
+    MetaData,
+    Numeric,
+    Table,
+    Text,
+    bindparam,
+    func,
+    select,
+    text,
+)
 
 import backroom
 from backroom import BatchContext, Context, Every, Row
@@ -77,6 +89,19 @@ by_function = batch(
     "by_function",
     lambda region, least: (f"{OF_REGION} AND total >= :floor -- a comment", {"floor": Decimal(least)}),
     params={"least": 0},
+)
+# Reading the invoice with the smallest id overflows.
+overflowing = batch("overflowing", "SELECT id, mark, abs(id) AS size FROM invoice WHERE region = :region")
+overflowing_statement = batch(
+    "overflowing_statement",
+    select(invoice.c.total, invoice.c.id, invoice.c.mark, func.abs(invoice.c.id)).where(
+        invoice.c.region == bindparam("region"), invoice.c.id >= -(2**63)
+    ),
+    key=["total", "id"],
+)
+twin_columns = batch("twin_columns", "SELECT id, mark, 0 AS id FROM invoice WHERE region = :region")
+json_key = batch(
+    "json_key", "SELECT json_build_array(id) AS key, id, mark FROM invoice WHERE region = :region"
 )
 nightly = batch(
     "nightly",

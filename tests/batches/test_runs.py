@@ -123,6 +123,34 @@ def test_a_todo_is_retried_with_the_corrected_record_or_completed(site, name):
         todos.complete("nothing\0")
 
 
+def retry_corrected(site, todo):
+    execute(site, "UPDATE invoice SET mark = '' WHERE id = :id", id=todo.record["id"])
+    retried = site.bg.wait(site.bg.todos.retry(todo.id), timeout=30)
+    assert (retried.state, retried.error) == ("done", None)
+
+
+@pytest.mark.parametrize("name", ["overflowing", "overflowing_statement"])
+def test_a_retry_reads_no_other_record(site, name):
+    load(site, name, ["bad"])
+    (todo,) = site.bg.todos.list(run=run(site, getattr(site.app, name), name).id)
+    execute(site, "INSERT INTO invoice (id, region) VALUES (:id, :region)", id=-(2**63), region=name)
+    retry_corrected(site, todo)
+    execute(site, "DELETE FROM invoice WHERE id < 0")
+    assert settled(site, name) == [1]
+
+
+@pytest.mark.parametrize(
+    ("site", "name"),
+    [("sqlite", "twin_columns"), ("cluster", "twin_columns"), ("cluster", "json_key")],
+    indirect=["site"],
+)
+def test_a_retry_finds_a_record_that_the_database_cannot_look_up(site, name):
+    load(site, name, ["", "bad"])
+    (todo,) = site.bg.todos.list(run=run(site, getattr(site.app, name), name).id)
+    retry_corrected(site, todo)
+    assert settled(site, name) == [1, 1]
+
+
 def test_the_timeout_is_for_one_record(site):
     load(site, "slow", ["slow", "slow", "slow", "hang", ""])
     done = run(site, site.app.impatient, "slow")

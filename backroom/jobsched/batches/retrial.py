@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sqlalchemy import exc
+
 from backroom.errors import Fail
 from backroom.execution import outcomes
 from backroom.execution.attempt import checkpoint
@@ -11,8 +13,9 @@ from backroom.jobsched.batches import packing, pages, runs, snapshot, todos
 from backroom.jobsched.batches.context import carry_on, entered
 from backroom.jobsched.batches.row import Row, columns_of, row_type
 from backroom.jobsched.batches.runs import Run
-from backroom.jobsched.batches.selection import RANGE
+from backroom.jobsched.batches.selection import RANGE, Query
 from backroom.jobsched.batches.spec import BatchSpec
+from backroom.store.database import is_outage
 
 
 def retry(spec: BatchSpec, outer: Context, arguments: dict[str, Any]) -> None:
@@ -44,22 +47,37 @@ def retry(spec: BatchSpec, outer: Context, arguments: dict[str, Any]) -> None:
 def _select_again(spec: BatchSpec, context: Context, run: Run, entry: todos.Entry) -> Row:
     """The record as it is now, since correcting it is the usual fix."""
     page = pages.unpack(entry.record)
-    failed, key = page.records[0], spec.key or page.key
-    wanted = [failed[name] for name in key]
+    failed = page.records[0]
+    wanted = {name: failed[name] for name in spec.key or page.key}
     bounds = dict(zip(RANGE, packing.unpack(entry.bounds), strict=True)) if entry.bounds else {}
-    query = spec.query(run.given(spec))
-    matches: list[Row] = []
-    with snapshot.reading(context) as connection, query.rows(connection, **bounds) as result:
-        make = row_type(columns_of(result))
-        for rows in result.partitions(pages.FETCHED):
-            carry_on(context)
-            alike = [row for row in map(make, rows) if [row[name] for name in key] == wanted]
-            matches = [failed] if failed in alike else [*matches, *alike][:2]
-            if matches == [failed]:
-                break
+
+    def matches_in(query: Query) -> list[Row]:
+        """At most two, or the record alone if it is there unchanged."""
+        found: list[Row] = []
+        with snapshot.reading(context) as connection, query.rows(connection, **bounds) as result:
+            make = row_type(columns_of(result))
+            for rows in result.partitions(pages.FETCHED):
+                carry_on(context)
+                alike = [row for row in map(make, rows) if all(row[name] == wanted[name] for name in wanted)]
+                if failed in alike:
+                    return [failed]
+                found = [*found, *alike][:2]
+        return found
+
+    whole = spec.query(run.given(spec))
+    # The database cannot compare every value as Python does (JSON, rounded numbers), and it may rename
+    # the columns of a subquery. So the whole select is read before a record is taken to have gone.
+    try:
+        matches = [row for row in matches_in(whole.where(wanted)) if row._fields == failed._fields]
+    except (exc.SQLAlchemyError, KeyError) as error:
+        if is_outage(error):
+            raise
+        snapshot.discard(context)
+        matches = []
+    matches = matches or matches_in(whole)
     if len(matches) == 1:
         return matches[0]
-    named = ", ".join(f"{name}={value!r:.80}" for name, value in zip(key, wanted, strict=True))
+    named = ", ".join(f"{name}={value!r:.80}" for name, value in wanted.items())
     if matches:
         raise Fail(
             f"The select has several records with {named}. Give {spec.name} a key= that tells them apart."

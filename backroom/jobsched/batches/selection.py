@@ -12,6 +12,7 @@ from sqlalchemy import (
     SelectBase,
     TextClause,
     bindparam,
+    column,
     func,
     select,
     text,
@@ -75,6 +76,12 @@ class Query:
     def count(self, connection: Connection, **bounds: Any) -> int:
         counting = select(func.count()).select_from(self.statement.subquery())
         return connection.execute(counting, {**self.binds, **bounds}).scalar_one()
+
+    def where(self, wanted: Mapping[str, Any]) -> "Query":
+        """Only the records that have these values. The columns of SQL text are known by name alone."""
+        inner = self.statement.subquery()
+        equal = [inner.c.get(name, column(name)) == value for name, value in wanted.items()]
+        return Query(select(*inner.c or [text("*")]).select_from(inner).where(*equal), self.binds)
 
     def columns(self, connection: Connection, **bounds: Any) -> list[str]:
         """Have the database check the select, without running it."""
