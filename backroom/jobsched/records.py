@@ -8,12 +8,10 @@ from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
-import msgspec
 from sqlalchemy import Connection
 
 from backroom import values
 from backroom.backend import Backend
-from backroom.catalog import JOBS_QUEUE
 from backroom.items import cursors, history, masking, model, rows
 from backroom.items.info import ItemInfo
 from backroom.items.model import Item
@@ -154,16 +152,10 @@ def _records(backend: Backend, spec: JobSpec, limit: int, start: _Place) -> list
     return list(found.values())
 
 
-def _skipped_in(item: Item) -> runs.Skipped | None:
-    if item.queue == JOBS_QUEUE and item.state == model.CANCELLED and item.result:
-        return msgspec.json.decode(item.result, type=runs.Skipped)
-    return None
-
-
 def runs_in(backend: Backend, item: Item, *, masked: bool = False) -> Iterator[Run]:
     """One run, or the skipped times of a record, latest first."""
     info = ItemInfo(backend, item)
-    if skipped := _skipped_in(item):
+    if skipped := runs.skipped_in(item):
         first = values.moment(skipped.times[0])
         run = Run(
             id=item.id, due=first, state=SKIPPED, finished=info.finished, node=item.node, reason=item.error
@@ -192,7 +184,7 @@ def stats(backend: Backend, spec: JobSpec) -> Stats:
     counts: Counter[str] = Counter()
     durations = []
     for _, item in _records(backend, spec, _STATS_OVER, _Place()):
-        if skipped := _skipped_in(item):
+        if skipped := runs.skipped_in(item):
             counts[SKIPPED] += len(skipped.times)
             continue
         counts[item.state] += 1

@@ -39,6 +39,12 @@ class Skipped(msgspec.Struct, omit_defaults=True):
     is_range: bool = False
 
 
+def skipped_in(item: Item) -> Skipped | None:
+    if item.queue == JOBS_QUEUE and item.state == model.CANCELLED and item.result:
+        return msgspec.json.decode(item.result, type=Skipped)
+    return None
+
+
 def key_range(job: str | None) -> dict[str, str]:
     """The bounds of `UNFINISHED` for one job, or for all. "0" follows "/"."""
     prefix = JOBS_QUEUE if job is None else f"{JOBS_QUEUE}/{job}"

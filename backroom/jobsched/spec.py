@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from backroom import values
 from backroom.backend import Backend
@@ -21,11 +21,15 @@ from backroom.values import Duration
 STORED = "schedule/"
 """Begins the key of a stored schedule. No job's name has a slash."""
 
+Overlap = Literal["wait", "skip", "parallel"]
+Missed = Literal["once", "skip", "all"]
+On = Literal["one", "all"]
+
 
 class TimingOptions(TypedDict, total=False):
     """What jobs and stored schedules have in common."""
 
-    missed: Literal["once", "skip", "all"]
+    missed: Missed
     start: datetime | None
     end: datetime | None
     max_runs: int | None
@@ -37,8 +41,8 @@ class TimingOptions(TypedDict, total=False):
 class JobOptions(TimingOptions, total=False):
     name: str
     role: str
-    on: Literal["one", "all"]
-    overlap: Literal["wait", "skip", "parallel"]
+    on: On
+    overlap: Overlap
     max_running: int | None
     retry: Retry | None
     timeout: Duration | None
@@ -85,9 +89,9 @@ def check_schedule(schedule: object) -> Schedule:
 def make_spec(key: str, task: str, schedule: Schedule, options: Mapping[str, Any], args: bytes) -> JobSpec:
     given = {option: value for option, value in options.items() if value is not None}
     overlap, missed, on = given.get("overlap", "wait"), given.get("missed", "once"), given.get("on", "one")
-    values.one_of("overlap", overlap, ("wait", "skip", "parallel"))
-    values.one_of("missed", missed, ("once", "skip", "all"))
-    values.one_of("on", on, ("one", "all"))
+    values.one_of("overlap", overlap, get_args(Overlap))
+    values.one_of("missed", missed, get_args(Missed))
+    values.one_of("on", on, get_args(On))
     start = values.instant("start", given["start"]) if "start" in given else 0
     end = values.instant("end", given["end"]) if "end" in given else math.inf
     if end < start:

@@ -15,7 +15,7 @@ from backroom.backend import Backend
 from backroom.catalog import JOBS_QUEUE
 from backroom.errors import InvalidArguments, LimitExceeded, NotFound, WrongState
 from backroom.execution import context
-from backroom.items import info, model, search
+from backroom.items import info, search
 from backroom.items.controls import Control, Scope
 from backroom.items.model import storable
 from backroom.jobsched.batches import packing, runs
@@ -24,6 +24,7 @@ from backroom.jobsched.batches.info import RunInfo
 from backroom.jobsched.batches.row import Row
 from backroom.jobsched.batches.spec import BatchSpec
 from backroom.jobsched.job import Job
+from backroom.jobsched.runs import skipped_in
 from backroom.queueproc.broken import BrokenQueue
 from backroom.store import bell
 
@@ -101,12 +102,7 @@ class Batch(Control):
             for queue in (self._spec.task.queue.name, JOBS_QUEUE)
         ]
         merged = heapq.merge(*found, key=recency, reverse=True)
-        # The scheduler also records the times that it skipped, as cancelled items with a result.
-        return (
-            cast(RunInfo, run)
-            for run in merged
-            if not (run.state == model.CANCELLED and run._item.result and run.queue == JOBS_QUEUE)
-        )
+        return (cast(RunInfo, run) for run in merged if not skipped_in(run._item))
 
     def resume_run(self, run_id: str, *, force: bool = False) -> None:
         """Go on with a broken run: a batch from its checkpoints, and an extract from its beginning."""

@@ -40,9 +40,9 @@ class RunInfo(ItemInfo):
     def __init__(self, backend: Backend, item: Item, live: tuple[str, Running] | None = None) -> None:
         super().__init__(backend, item, live)
         self.batch: str = item.task
-        self._reported = vars(self).pop("progress") if self.state == model.RUNNING else None
-        self._attempt_started = vars(self).pop("started")
-        vars(self).pop("progress", None)
+        # Taking the item's own values out lets the properties of the same names answer.
+        reported, self._attempt_started = vars(self).pop("progress"), vars(self).pop("started")
+        self._reported = reported if self.state == model.RUNNING else None
 
     @cached_property
     def _stored(self) -> tuple[Run | None, list[Thread]]:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC
 from functools import partial
-from typing import Any, Literal
+from typing import Any, get_args
 
 import msgspec
 
@@ -23,7 +23,7 @@ from backroom.jobsched.batches.selection import Select
 from backroom.jobsched.batches.spec import BatchSpec, refuse_reserved
 from backroom.jobsched.schedules import Schedule
 from backroom.jobsched.schedules.zones import find_zone
-from backroom.jobsched.spec import TimingOptions
+from backroom.jobsched.spec import Overlap, TimingOptions
 from backroom.queueproc.options import spec_fields, task_name
 from backroom.retry import Retry
 from backroom.values import Duration
@@ -43,7 +43,7 @@ class CommonOptions(TimingOptions, total=False):
     then: Batch | None
     timeout: Duration | None
     schedule: Schedule | None
-    overlap: Literal["wait", "skip", "parallel"]
+    overlap: Overlap
 
 
 class BatchOptions(CommonOptions, total=False):
@@ -108,7 +108,7 @@ def _declare(
         raise values.refuse("params", "a mapping of names to their defaults", defaults)
     refuse_reserved(defaults)
     packing.pack(dict(defaults))
-    values.one_of("overlap", options.get("overlap", "wait"), ("wait", "skip", "parallel"))
+    values.one_of("overlap", options.get("overlap", "wait"), get_args(Overlap))
     if not callable(select):
         selection.checked(select, split=own.get("split_by") is not None)
     spec = BatchSpec(

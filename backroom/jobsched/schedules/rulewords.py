@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from . import words
-from .gregorian import HOUR, MINUTE
 from .rule import ELAPSED_SECONDS, UNITS, Dates, Reference, Rule
-from .series import with_defaults
+from .series import times_of, with_defaults
 
 
 def rule_phrases(rule: Rule, start: datetime) -> Iterator[str]:
@@ -38,12 +37,7 @@ def rule_phrases(rule: Rule, start: datetime) -> Iterator[str]:
 def _times(rule: Rule) -> str:
     if not rule.bytime:
         return words.times_of_day(rule.byhour, rule.byminute, rule.bysecond)
-    times = sorted(
-        hour * HOUR + time.minute * MINUTE + time.second
-        for time in rule.bytime
-        for hour in rule.byhour or [time.hour]
-    )
-    return "at " + words.listed([words.clock(time) for time in times])
+    return "at " + words.listed([words.clock(time) for time in times_of(rule)])
 
 
 def _times_within(rule: Rule, start: datetime) -> Iterator[str]:

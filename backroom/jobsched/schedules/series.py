@@ -39,7 +39,7 @@ class Series:
         return first_instant_at(wall_of(self.start), self.start.tzinfo or UTC)
 
     def timeline(self) -> Timeline:
-        zone, times = self.start.tzinfo or UTC, _times(self.rule)
+        zone, times = self.start.tzinfo or UTC, times_of(self.rule)
         unit = ELAPSED_SECONDS.get(self.rule.freq)
         if unit is None:
             return WallTimeline(zone, self.days, times)
@@ -79,7 +79,7 @@ def build_series(definition: Definition, start: datetime) -> list[Series]:
     periods = named.periods(rule) if rule.has_named_frequency else regular_periods(rule, _day_of(start))
     days = named.narrow(RuleDays(rule, periods, named.days("INCLUDE", rule.include)), rule)
     if rule.bysetpos:
-        days = PositionedDays(days, periods, rule.bysetpos, per_day=len(_times(rule)))
+        days = PositionedDays(days, periods, rule.bysetpos, per_day=len(times_of(rule)))
     return [Series(rule, start, days)]
 
 
@@ -132,7 +132,8 @@ def _day_of(moment: datetime) -> int:
     return wall_of(moment) // DAY
 
 
-def _times(rule: Rule) -> Sequence[int]:
+def times_of(rule: Rule) -> Sequence[int]:
+    """The rule's times of day, in order, as seconds from midnight."""
     hours, sixty = rule.byhour or tuple(range(24)), tuple(range(60))
     if not rule.bytime:
         return times_of_day(hours, rule.byminute or sixty, rule.bysecond or sixty)
