@@ -1,10 +1,12 @@
 """Credentials and mounting. The studio's tests walk every route as a stranger and as an observer."""
 
 from base64 import b64encode
+from unittest import mock
 
 from flask import Flask
+from sqlalchemy import event
 
-from backroom.admin.access import throttle
+from backroom.admin.access import audit, throttle
 from backroom.admin.studio import mount
 
 PASSWORD = "correct horse battery"
@@ -57,3 +59,22 @@ def test_under_a_prefix(api):
     api("POST /users", 201, name="cy", password=PASSWORD)
     for headers in ({}, basic("cy")):
         assert client.get("/ops/api/v1/queues", headers=headers).status_code == 401
+
+
+def test_an_enqueue_asks_the_database_only_who_calls_and_to_audit_it(api):
+    api("POST /tasks/tally/enqueue", 202, args={"value": 1})
+    store, statements = api.bg.backend.store, []
+
+    def note(_connection, _cursor, statement, *_):
+        statements.append(" ".join(statement.split()[:2]))
+
+    engines = {store.database.engine, store.signals.engine}
+    for engine in engines:
+        event.listen(engine, "before_cursor_execute", note)
+    try:
+        with mock.patch.object(audit, "_UPKEEP_EVERY", 3600):
+            api("POST /tasks/tally/enqueue", 202, args={"value": 2})
+    finally:
+        for engine in engines:
+            event.remove(engine, "before_cursor_execute", note)
+    assert statements == ["SELECT held.name,", "INSERT INTO", "UPDATE backroom_audit"]

@@ -123,3 +123,12 @@ def test_the_user_command(deploy):
         ("token.make", "shell"),
         ("user.add", "shell"),
     ]
+
+
+def test_old_audit_entries_are_dropped_by_a_later_change(studio, monkeypatch):
+    verbs = Verbs(studio.bg, Principal("ann", "administrator"))
+    verbs.trace("app", duration=0)
+    change_rows(studio, update(tables.audit).values(at=1))
+    monkeypatch.setattr(audit, "_UPKEEP_EVERY", -1)
+    verbs.trace("queue", "billing", duration=0)
+    assert [each.action for each in audit.entries(studio.bg.backend)] == ["queue.trace"]

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import Row, select
+from sqlalchemy import Connection, Row, select
 
 from backroom import values
 from backroom.admin.access.model import Principal
@@ -23,6 +23,7 @@ RUNNING, DONE, FAILED, INTERRUPTED = "running", "done", "failed", "interrupted"
 _SILENCE = 60
 """A change that reports nothing for this long has lost its process."""
 _LONGEST_TEXT = 1000
+_UPKEEP_EVERY = 60
 
 _ADD = Sql("""
     INSERT INTO backroom_audit
@@ -67,20 +68,28 @@ def begin(
     given = {name: _text(value) for name, value in (detail or {}).items() if value is not None}
     row = {name: _text(value) for name, value in texts.items()}
     with backend.store.signals.write_one() as connection:
-        now = backend.store.clock(connection)
-        _EXPIRE(connection, app=backend.app, before=now - backend.settings.audit_age)
+        _keep_up(backend, connection)
         body = msgspec.json.encode(given)
         _ADD(
             connection,
             app=backend.app,
             id=entry_id,
-            now=now,
+            now=backend.store.now(),
             detail=body,
             outcome=outcome,
             total=total,
             **row,
         )
     return entry_id
+
+
+def _keep_up(backend: Backend, connection: Connection) -> None:
+    """Read the database's clock and drop old entries. Not for each change, which would wait for both."""
+    last: dict[str, float] = backend.shared(_keep_up, dict)
+    store = backend.store
+    if abs(store.local_time() - last.get("at", 0)) > _UPKEEP_EVERY:
+        _EXPIRE(connection, app=backend.app, before=store.clock(connection) - backend.settings.audit_age)
+        last["at"] = store.local_time()
 
 
 def advance(backend: Backend, entry_id: str, done: int) -> None:

@@ -30,7 +30,7 @@ def blueprint() -> Blueprint:
 def _serve(endpoint: Endpoint, /, **given: Any) -> Response:
     try:
         given |= _inputs(endpoint)
-        if endpoint.needs_database:
+        if endpoint.needs_database and "database_answered" not in g:
             _ask_database()
         answer = endpoint.function(**given)
     except (ConfigurationError, InvalidArguments, LimitExceeded) as mistake:
@@ -87,7 +87,7 @@ def _decoder(kind: type[Input]) -> Callable[[bytes], Input]:
 
 
 def _ask_database() -> None:
-    """A frozen database would hold the request for ever."""
+    """A frozen database would hold the request for ever. Mostly the guard has just asked it."""
     backend = current_bg().backend
 
     def ask() -> float:

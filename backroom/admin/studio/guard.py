@@ -110,9 +110,20 @@ class Guard:
             if known is None or seen < now - _REMEMBERED_FOR or request.method not in _READS:
                 raise
             return known
-        recent = {k: each for k, each in self._seen.items() if each[1] > now - _REMEMBERED_FOR and k != key}
-        self._seen = recent | ({key: (found, now)} if found else {})
+        g.database_answered = True
+        self._remember(key, found, now)
         return found
+
+    def _remember(self, key: str, found: Principal | None, now: float) -> None:
+        """Changed in place, because a copy made by another thread could bring a revoked secret back."""
+        if found is None:
+            self._seen.pop(key, None)
+            return
+        if key not in self._seen:
+            for other, (_, seen) in self._seen.copy().items():
+                if seen < now - _REMEMBERED_FOR:
+                    self._seen.pop(other, None)
+        self._seen[key] = found, now
 
 
 def _by_password() -> Principal | None:
