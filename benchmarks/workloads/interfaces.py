@@ -71,13 +71,15 @@ def _commands(bench: Bench, node: Session) -> Figures:
     enqueue = ("-m", "backroom", "enqueue", f"{_APP}:bg", "noop")
     script = f"from {_APP} import noop; noop.enqueue(0, 'a')"
 
-    def from_file(calls: Calls) -> None:
-        python(*enqueue, "--file", "-", given="\n".join(map(json.dumps, calls)).encode())
+    loader = f"import json, sys; from {_APP} import noop; noop.enqueue_many(map(json.loads, sys.stdin))"
+    count = bench.size(50_000)
+    lines = "\n".join(map(json.dumps, payloads(range(count)))).encode()
 
     return {
         "command": 1 / node.enqueue_rate(1, lambda _: python(*enqueue, "n=0", "text=a")),
         "a Python script": 1 / node.enqueue_rate(1, lambda _: python("-c", script)),
-        "file": node.enqueue_rate(bench.size(50_000), from_file),
+        "file": node.enqueue_rate(count, lambda _: python(*enqueue, "--file", "-", given=lines)),
+        "a script's enqueue_many": node.enqueue_rate(count, lambda _: python("-c", loader, given=lines)),
     }
 
 
@@ -190,6 +192,7 @@ ROWS = [
     Row("REST enqueue_many", "items/s", _ALL["REST in bulk"], _MANY),
     Row("backroom enqueue", "s", _ALL["command"], _ALL["a Python script"]),
     Row("backroom enqueue --file, with its start", "items/s", _ALL["file"], _MANY),
+    Row("backroom enqueue --file, beside a script", "items/s", _ALL["file"], _ALL["a script's enqueue_many"]),
     *(
         Row(
             f"GET {path} at ten times the size",

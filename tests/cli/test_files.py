@@ -118,3 +118,9 @@ def test_an_outage_says_where_to_go_on(site, cli, tmp_path, monkeypatch):
     cli("enqueue", "mail:send", "--file", "-", "--from-line", 4002, "--ids", tmp_path / "ids", input=rows)
     assert sorted(int(item.args["to"]) for item in site.bg.items(task="mail:send")) == list(range(5000))
     assert site.bg.item((tmp_path / "ids").read_text().split()[0]).args["to"] == "4000"
+
+
+def test_a_consumer_takes_a_file_too(deploy, commands):
+    site = deploy("sqlite", "consuming")
+    commands(site)("enqueue", "orders", "--file", "-", input="value\n7\n")
+    assert [item.args for item in site.bg.items(task="orders")] == [{"value": 7}]

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from tempfile import TemporaryFile
 from time import monotonic
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import click
-from msgspec import msgpack
 
+from backroom import values
 from backroom.admin.cli._output import progress
 from backroom.admin.reading import rows
 from backroom.admin.reading.cells import decode_json
@@ -25,25 +25,26 @@ _ERRORS_SHOWN = 10
 _CHUNK_ROWS = 4000
 _CHUNK_BYTES = 2 * 1024 * 1024
 
-Chunk = list[tuple[int, bytes]]
+
+class Chunk(NamedTuple):
+    lines: list[int]
+    calls: list[dict[str, object]]
 
 
 @dataclass
 class Spool:
-    """Chunks of rows: each row's line, and its arguments as JSON."""
+    """A line of JSON for each chunk."""
 
     file: IO[bytes]
     count: int = 0
 
     def add(self, chunk: Chunk) -> None:
-        packed = msgpack.encode(chunk)
-        self.file.write(len(packed).to_bytes(8) + packed)
-        self.count += len(chunk)
+        self.file.write(values.to_json(chunk) + b"\n")
+        self.count += len(chunk.calls)
 
     def __iter__(self) -> Iterator[Chunk]:
         self.file.seek(0)
-        while size := int.from_bytes(self.file.read(8)):
-            yield msgpack.decode(self.file.read(size), type=Chunk)
+        return (Chunk(*decode_json(line)) for line in self.file)
 
 
 def _scratch_file(mode: str) -> IO[Any]:
@@ -61,27 +62,29 @@ def read_rows(source: IO[bytes], encoding: str, task: TaskSpec, layout: rows.Lay
 def check(backend: Backend, task: TaskSpec, found: Iterator[rows.Row], given: Mapping[str, object]) -> Spool:
     """Raise an error that names the bad rows, if there are any."""
     spool, problems, size = Spool(_scratch_file("w+b")), [], 0
-    chunk: Chunk = []
+    chunk = Chunk([], [])
     with progress("Checking") as checked:
         for line, row in found:
             try:
                 if isinstance(row, InvalidArguments):
                     raise row
-                chunk.append((line, enqueue.check(backend, task, {**given, **row})))
+                call = {**given, **row} if given else row
+                size += len(enqueue.check(backend, task, call))
             except (InvalidArguments, LimitExceeded) as error:
                 problems.append(f"Line {line}: {error}")
                 if len(problems) == _ERRORS_SHOWN:
                     problems.append("The lines after it were not checked.")
                     break
                 continue
-            size += len(chunk[-1][1])
-            if len(chunk) == _CHUNK_ROWS or size > _CHUNK_BYTES:
+            chunk.lines.append(line)
+            chunk.calls.append(call)
+            if len(chunk.calls) == _CHUNK_ROWS or size > _CHUNK_BYTES:
                 spool.add(chunk)
                 checked(spool.count)
-                chunk, size = [], 0
+                chunk, size = Chunk([], []), 0
     if problems:
         raise InvalidArguments("\n".join(["Nothing was enqueued.", *problems]))
-    if chunk:
+    if chunk.calls:
         spool.add(chunk)
     return spool
 
@@ -93,21 +96,21 @@ def submit(backend: Backend, task: TaskSpec, spool: Spool, options: enqueue.Opti
     with progress("Enqueueing", spool.count) as enqueued:
         for chunk in spool:
             try:
-                accepted = enqueue.submit(backend, task, [decode_json(args) for _, args in chunk], options)
+                accepted = enqueue.submit(backend, task, chunk.calls, options)
             except (BackroomError, KeyboardInterrupt) as error:
-                raise BackroomError(_stopped(error, count, chunk)) from None
-            ids.writelines(f"{item_id}\n" for item_id in accepted)
-            count += len(chunk)
+                raise BackroomError(_stopped(error, count, chunk.lines)) from None
+            ids.write("\n".join(accepted) + "\n")
+            count += len(accepted)
             enqueued(count)
     ids.seek(0)
     return ids
 
 
-def _stopped(error: BaseException, count: int, chunk: Chunk) -> str:
+def _stopped(error: BaseException, count: int, lines: list[int]) -> str:
     accepted = len(getattr(error, "enqueued", ()))
-    line = chunk[accepted][0]
+    line = lines[accepted]
     unsure = getattr(error, "maybe_written", not isinstance(error, BackroomError))
-    doubt = f" Some of lines {line} to {chunk[-1][0]} may be enqueued too." if unsure else ""
+    doubt = f" Some of lines {line} to {lines[-1]} may be enqueued too." if unsure else ""
     return (
         f"{str(error) or 'Interrupted.'}\n"
         f"The {count + accepted:,} rows before line {line} are enqueued.{doubt} "

@@ -105,7 +105,7 @@ def _many(
 ) -> None:
     what = f"{counted(spool.count, 'item')} of {task.name}"
     if given["dry_run"]:
-        first = [decode_json(args) for _, args in next(iter(spool), [])[:10]]
+        first = next((chunk.calls[:10] for chunk in spool), [])
         done(f"Would enqueue {what}.", task=task.name, checked=spool.count, first=first)
         return
     with verbs(bg).audited("task.enqueue", task.name, items=spool.count):

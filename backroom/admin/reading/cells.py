@@ -62,32 +62,38 @@ class Cells:
         self._defaults: set[str] = set(codec.optional)
         self.names = list(self._kinds)
         self.required = [name for name in self.names if name not in self._defaults]
+        # Worked out once, because a file asks for each of its cells.
+        self._readers = {
+            name: [self._reader(kind) for kind in alternatives]
+            for name, alternatives in self._kinds.items()
+            if not any(isinstance(kind, kinds.StrType) for kind in alternatives)
+        }
+        self._exported = {
+            name: (str, float) if isinstance(kind, kinds.IntType) else (str,)
+            for name, (kind, *others) in self._kinds.items()
+            if isinstance(kind, _WRITTEN_AS_TEXT) and all(isinstance(each, kinds.NoneType) for each in others)
+        }
 
     def typed(self, name: str, text: str) -> object:
         """An unknown name is left for the task's own check to refuse."""
-        alternatives = self._kinds.get(name, [kinds.StrType()])
-        if any(isinstance(kind, kinds.StrType) for kind in alternatives):
+        if name not in self._readers:
             return text
         text = text.strip()
         if text in ("", "null") and self._takes_none(name):
             return None
         problems = []
-        for kind in alternatives:
+        for read in self._readers[name]:
             try:
-                return self._reader(kind)(text)
+                return read(text)
             except ValueError as problem:
                 problems.append(problem)
         raise InvalidArguments(f'The argument "{name}" is {text!r:.60}, which {problems[0]}.')
 
-    def fitted(self, name: str, value: object) -> object:
+    def fit(self, row: dict[str, object]) -> None:
         """Exports to JSON write numbers as text, and whole numbers as 3.0."""
-        kind, *others = self._kinds.get(name, [kinds.AnyType()])
-        if isinstance(kind, _WRITTEN_AS_TEXT) and all(isinstance(each, kinds.NoneType) for each in others):
-            if isinstance(value, str):
-                return self.typed(name, value)
-            if isinstance(kind, kinds.IntType) and isinstance(value, float):
-                return self.typed(name, repr(value))
-        return value
+        for name, forms in self._exported.items():
+            if isinstance(value := row.get(name), forms):
+                row[name] = self.typed(name, str(value))
 
     def fill(self, row: dict[str, object], name: str, text: str) -> None:
         """An empty cell stands for the argument's default, or else for None or empty text."""
@@ -113,6 +119,8 @@ class Cells:
         return {kinds.BoolType: _truth, kinds.AnyType: _json_or_text}.get(type(kind), _json)
 
     def _number(self, text: str) -> Decimal:
+        if text.isascii() and text.isdigit():
+            return Decimal(text)
         spelling, readings = self._spelling, {}
         for mark in spelling.decimal or ".,":
             found = _WITH_MARK[mark].fullmatch(text.replace("\u2212", "-"))

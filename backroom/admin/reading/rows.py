@@ -15,7 +15,7 @@ from backroom.errors import InvalidArguments, unknown
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 30
-_UNDECODED = re.compile("[\0\udc80-\udcff]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 Row = tuple[int, dict[str, object] | InvalidArguments]
 
@@ -55,7 +55,7 @@ def read(stream: Iterable[str], task: TaskSpec, layout: Layout) -> Iterator[Row]
 
 def _decoded(stream: Iterable[str]) -> Iterator[str]:
     for number, line in enumerate(stream, 1):
-        if _UNDECODED.search(line):
+        if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
             raise InvalidArguments(
                 f"Line {number} is not text in the expected encoding. Save the file as CSV in UTF-8, "
                 "or name its encoding, such as --encoding cp1252 or --encoding utf-16."
@@ -65,13 +65,14 @@ def _decoded(stream: Iterable[str]) -> Iterator[str]:
 
 def _json_rows(lines: Iterable[str], cells: Cells, layout: Layout) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
+        if line.isspace():
+            continue
         try:
-            if line.strip():
-                fields = _json_object(line).items()
-                yield (
-                    number,
-                    {name: cells.fitted(name, v) for name, v in fields if name not in layout.ignored},
-                )
+            row = _json_object(line)
+            for name in layout.ignored:
+                row.pop(name, None)
+            cells.fit(row)
+            yield number, row
         except InvalidArguments as error:
             yield number, error
 
