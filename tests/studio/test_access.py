@@ -26,6 +26,15 @@ def test_a_link_works_once_and_not_when_old(studio):
     assert [second.get(old).status_code, first.get("/access").status_code] == [401, 302]
 
 
+def test_a_printed_link_ends_when_a_user_is_made_an_administrator(studio):
+    backend = studio.bg.backend
+    users.add(backend, "eve", studio.password, "observer")
+    link = login_link(studio.bg, "")
+    users.set_role(backend, "eve", "administrator")
+    assert studio.visitor().get(link).status_code == 401
+    users.remove(backend, "eve")
+
+
 def test_a_session_works_on_another_node_until_its_logout(studio):
     ann, elsewhere = studio.visitor(), studio.visitor(through=create_app(studio.bg))
     assert ann.log_in("ann").status_code == 303

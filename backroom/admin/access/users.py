@@ -73,8 +73,10 @@ def set_password(backend: Backend, name: str, password: str) -> None:
 def set_role(backend: Backend, name: str, role: str) -> None:
     get(backend, name)
     values.one_of("role", role, ROLES)
-    with backend.store.signals.write_one() as connection:
+    with backend.store.signals.write() as connection:
         _SET_ROLE(connection, app=backend.app, name=name, role=role)
+        if role == ADMINISTRATOR:
+            credentials.revoke_first_links(connection, backend.app)
 
 
 def remove(backend: Backend, name: str) -> None:
