@@ -44,6 +44,11 @@ def send_receipt(ctx: Context, account: str) -> None:
 
 
 @bg.task
+def pay_out(ctx: Context, amount: Decimal) -> None:
+    pass
+
+
+@bg.task
 def sync_contact(ctx: Context, contact: int, gate: str = "crm") -> None:
     if not is_open(gate):
         raise Fail(f"The CRM answered 503 for contact {contact}")

@@ -95,6 +95,12 @@ def test_an_edit_takes_each_arguments_own_type(studio):
     assert studio.bg.item(item).args == {"contact": 7, "gate": "12"}
 
 
+def test_an_edit_keeps_every_digit_of_a_decimal(studio):
+    item = add_broken(studio.bg, "pay_out", b'{"amount": 9.9}')
+    studio.visitor("ann").post(f"/items/{item}/requeue", **{"arg.amount": "12345678901234567.10"})
+    assert str(studio.bg.item(item).args["amount"]) == "12345678901234567.10"
+
+
 def test_a_jobs_schedule_is_overridden_and_restored(studio):
     ann, job = studio.visitor("ann"), studio.shop.close_books
     assert ann.post("/jobs/close_books/override", schedule="61 * * * *").json["field"] == "schedule"

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from backroom.admin.reading.cells import decode_json
 from backroom.admin.studio import formats
 from backroom.admin.studio.shown import Shown
 from backroom.admin.studio.web import current_bg
@@ -62,7 +63,7 @@ def _value(field: Field, text: str) -> Any:
     if not field.is_json and _takes(field.kind, text):
         return text
     try:
-        return msgspec.json.decode(text)
+        return decode_json(text)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         if text.lstrip().startswith(("{", "[", '"')):
             raise InvalidArguments(f'The argument "{field.name}" is not valid JSON: {error}.') from None
