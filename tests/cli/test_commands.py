@@ -209,10 +209,11 @@ def test_changes_are_in_the_audit_log(site, cli):
         "trace off standard",
         "node resume alpha",
         f"broken discard {first}",
+        "migrate",
         "broken discard --task charge --yes",
     ):
         cli(*words.split())
-    entries = audit.entries(site.bg.backend, limit=8)[::-1]
+    entries = audit.entries(site.bg.backend, limit=9)[::-1]
     assert [(each.action, each.target) for each in entries] == [
         ("task.enqueue", "record"),
         ("item.cancel", later),
@@ -221,6 +222,7 @@ def test_changes_are_in_the_audit_log(site, cli):
         ("queue.trace", "standard"),
         ("node.resume", "alpha"),
         ("broken.discard", first),
+        ("app.migrate", site.bg.name),
         ("broken.discard_all", "charge"),
     ]
     assert {(each.via, each.outcome) for each in entries} == {("shell", "done")}

@@ -8,7 +8,7 @@ from sqlalchemy import exc, select
 
 from backroom import ConfigurationError, Cron
 from backroom.admin import moving
-from backroom.admin.access import users
+from backroom.admin.access import audit, users
 from backroom.queueproc.salvage import Salvage
 from backroom.store import copying, tables
 from tests.support.deployment import deployed, eventually
@@ -34,6 +34,10 @@ def to(site):
     log = ("kafka", "zookeeper") if "kafka" in config else ("dir",)
     database = site.bg.settings.url.render_as_string(hide_password=False)
     return ["move", "--to-database", database, *(f"--to-{name}={config[name]}" for name in log)]
+
+
+def moves_in(site):
+    return [each.outcome for each in audit.entries(site.bg.backend) if each.action == "app.move"]
 
 
 def charges(site, account):
@@ -77,6 +81,7 @@ def test_an_app_grows_from_embedded_to_a_cluster(pair, commands, monkeypatch):
     assert new.bg.all_apps.paused
     assert new.bg.find_job("report").paused
     assert users.get(new.bg.backend, "ann").role == "observer"
+    assert moves_in(old) == moves_in(new) == ["done"]
     new.bg.all_apps.resume()
     new.app.metadata.create_all(new.bg.engine)
     ordered.append(new.app.charge.enqueue("o", Decimal(30)))
@@ -126,6 +131,7 @@ def test_an_interrupted_move_is_finished_by_repeating_it(pair, commands, monkeyp
     assert sorted(item.id for item in new.bg.items()) == sorted(item_ids)
     assert [new.bg.item(each).state for each in item_ids[-5:]] == ["queued", *["held"] * 4]
     assert "has moved" in cli("broken", code=1).stderr
+    assert moves_in(old) == ([] if step == "_arrive" else ["done"]) + ["failed"] == moves_in(new)
 
 
 def test_only_the_log_moves_then_only_the_store_and_back(pair, commands, tmp_path):

@@ -34,10 +34,11 @@ class Verbs:
         self._bg, self._backend, self._principal = bg, bg.backend, principal
 
     @contextmanager
-    def audited(self, action: str, target: str = "", **detail: object) -> Iterator[None]:
-        """Wrap a change. The detail is stored as text, so it must hold no secrets."""
-        with audit.ending(self._backend, self._begin(action, target, detail)):
-            yield
+    def audited(self, action: str, target: str = "", **detail: object) -> Iterator[str]:
+        """Wrap a change, and yield its entry's id. The detail is stored, so it must hold no secrets."""
+        entry_id = self._begin(action, target, detail)
+        with audit.ending(self._backend, entry_id):
+            yield entry_id
 
     def pause(self, kind: str, name: str = "") -> None:
         with self._controlling("pause", kind, name) as control:

@@ -4,6 +4,7 @@ import click
 
 from backroom.admin.cli._app import common_options
 from backroom.admin.cli._shared import current_app, done
+from backroom.admin.cli._verbs import verbs
 from backroom.store import schema
 
 
@@ -16,5 +17,8 @@ def migrate(path: str | None, sql: bool) -> None:
     if sql:
         schema.print_upgrade(bg.settings.url.get_backend_name())
     else:
-        bg.migrate()
+        # The tables come first, because the audit log is one of them.
+        schema.migrate(bg.backend.store.database)
+        with verbs(bg).audited("app.migrate", bg.name, version=schema.REVISION):
+            bg.migrate()
         done(f'The tables and topics of "{bg.name}" are up to date.', app=bg.name, version=schema.REVISION)

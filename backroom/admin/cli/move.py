@@ -1,14 +1,16 @@
 """`backroom move`."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from backroom.admin import moving
+from backroom.admin.access import audit
 from backroom.admin.cli._output import counted, printable
 from backroom.admin.cli._shared import command, confirm, done, progress
+from backroom.admin.cli._verbs import verbs
 from backroom.app import Backroom
 
 
@@ -42,7 +44,12 @@ def move(bg: Backroom, dry_run: bool, yes: bool, **to: object) -> None:
             done("Nothing was moved.", **asdict(plan))
             return
         confirm("Move it?", yes or plan.finished)
-        moved = moves.run(progress)
+        with ExitStack() as stack:
+            if not plan.finished:
+                entry_id = stack.enter_context(verbs(bg).audited("app.move", bg.name, to=plan.target))
+                # The audit log moves with the app, while this entry is still open.
+                stack.enter_context(audit.ending(target, entry_id))
+            moved = moves.run(progress)
     outcome = (
         f'"{bg.name}" is already in {plan.target}.'
         if plan.finished
