@@ -91,10 +91,10 @@ migration:
 
 studio:
   service:
-    type: ClusterIP
+    type: ClusterIP  # Any other type also publishes /metrics, which needs no login.
     port: 80
     annotations: {}
-  ingress:
+  ingress:  # It routes only the studio's paths, and makes trusted_proxy "*" in the studio's tiers.
     enabled: false
     host: ""
     className: ""

@@ -24,8 +24,6 @@ tiers:
   - name: studio
     roles: [studio]
     workers: 0
-    # Safe because the network policy lets only the ingress controller and Prometheus in.
-    settings: {trusted_proxy: "*"}
     resources:
       requests: {cpu: 100m, memory: 192Mi}
       limits: {memory: 512Mi}

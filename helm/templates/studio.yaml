@@ -37,12 +37,15 @@ spec:
     - host: {{ quote .host }}
       http:
         paths:
-          - path: /
-            pathType: Prefix
+          {{- /* Only the studio's own paths: /metrics and the probes share its port, and need no login. */}}
+          {{- range list "" "access" "api" "assets" "audit" "batches" "broken" "controls" "items" "jobs" "login" "logout" "nodes" "queues" "search" "tasks" "todos" "tracer" }}
+          - path: /{{ . }}
+            pathType: {{ if . }}Prefix{{ else }}Exact{{ end }}
             backend:
               service:
                 name: {{ include "backroom.name" $ }}-studio
                 port: {name: http}
+          {{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

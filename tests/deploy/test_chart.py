@@ -8,6 +8,8 @@ from dataclasses import fields
 import pytest
 import yaml
 
+from backroom import Backroom
+from backroom.admin.studio import create_app
 from backroom.catalog import topic_of
 from backroom.settings import Settings
 from tests.deploy.chart import CHART, EXAMPLES, container, environment, helm, pod, render, selected, succeeded
@@ -142,6 +144,32 @@ def test_selectors_find_the_right_pods():
         assert selected(budget["spec"]["selector"]["matchLabels"], workloads) == {name}
     scraped = objects["ServiceMonitor"]["nodes"]["spec"]["selector"]["matchLabels"].items()
     assert [name for name in services if scraped <= services[name]["metadata"]["labels"].items()] == ["nodes"]
+
+
+def test_the_ingress_routes_the_studio_and_nothing_else():
+    [rule] = render("production")["Ingress"]["studio"]["spec"]["rules"]
+    routed = {each["path"]: each["pathType"] for each in rule["http"]["paths"]}
+    served = {"/" + each.rule.split("/")[1] for each in create_app(Backroom("shop")).url_map.iter_rules()}
+    assert routed == dict.fromkeys(served, "Prefix") | {"/": "Exact"}
+
+
+@pytest.mark.parametrize(
+    ("service", "ingress", "settings", "trusted"),
+    [
+        ("ClusterIP", True, {}, "*"),
+        ("ClusterIP", True, {"trusted_proxy": "10.0.0.7"}, "10.0.0.7"),
+        ("ClusterIP", False, {}, None),
+        ("LoadBalancer", True, {}, None),
+    ],
+)
+def test_the_studio_trusts_a_proxy_only_behind_the_ingress(service, ingress, settings, trusted):
+    tiers = [{"name": "web", "roles": ["studio"], "settings": settings}, {"name": "work", "roles": ["mail"]}]
+    studio = {"service": {"type": service}, "ingress": {"enabled": ingress, "host": "ops.example.com"}}
+    made = render("minimal", tiers=tiers, studio=studio)["Deployment"]
+    assert [environment(made[name]).get("BACKROOM_TRUSTED_PROXY") for name in ("web", "work")] == [
+        trusted,
+        None,
+    ]
 
 
 def test_a_network_policy_with_no_peers_lets_nobody_in():
