@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from backroom.admin.status_model import AppStatus, BrokenCause, Concern, QueueStatus
+from backroom.admin.wording import counted, duration
 
 _STALLED_AFTER = 60.0
 _LATE_AFTER = 60.0
@@ -43,7 +44,7 @@ def _of_cluster(status: AppStatus) -> Iterator[Concern]:
 def _of_jobs(status: AppStatus) -> Iterator[Concern]:
     for job in status.jobs:
         if job.overdue > _LATE_AFTER:
-            message = f'The job "{job.name}" is late: it was due {_span(job.overdue)} ago.'
+            message = f'The job "{job.name}" is late: it was due {duration(job.overdue)} ago.'
             yield Concern(severity="warning", kind="job", subject=job.name, message=message)
         if job.failing and job.state != "paused":
             error = (job.error or "").partition("\n")[0][:300]
@@ -53,12 +54,13 @@ def _of_jobs(status: AppStatus) -> Iterator[Concern]:
 
 def _of_queue(status: AppStatus, queue: QueueStatus) -> Iterator[Concern]:
     name, age = queue.name, queue.oldest_age or 0
-    waiting = f"{_items(queue.ready or 0)} ready, the oldest for {_span(age)}"
+    ready = counted(queue.ready or 0, "item")
+    waiting = f"{ready} ready, the oldest for {duration(age)}"
     if queue.halted:
         yield Concern(severity="critical", kind="halted", subject=name, message=queue.halted)
     elif queue.paused:
         if not status.paused:
-            message = f'The queue "{name}" is paused, with {_items(queue.ready or 0)} ready.'
+            message = f'The queue "{name}" is paused, with {ready} ready.'
             yield Concern(severity="notice", kind="paused", subject=name, message=message)
     elif queue.paused_tasks:
         message = f'In the queue "{name}", these tasks are paused: {", ".join(queue.paused_tasks)}.'
@@ -77,17 +79,6 @@ def _of_broken(queue: QueueStatus, worst: BrokenCause, since_last: float) -> Con
         severity="warning" if since_last < _NEW_FOR else "notice",
         kind="broken",
         subject=queue.name,
-        message=f'The queue "{queue.name}" has {_items(queue.broken or 0, "broken ")}, the latest from '
-        f"{_span(since_last)} ago. {share} in {worst.task}: {worst.cause}",
+        message=f'The queue "{queue.name}" has {counted(queue.broken or 0, "broken item")}, the latest from '
+        f"{duration(since_last)} ago. {share} in {worst.task}: {worst.cause}",
     )
-
-
-def _items(count: int, kind: str = "") -> str:
-    return f"{count:,} {kind}item{'' if count == 1 else 's'}"
-
-
-def _span(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"

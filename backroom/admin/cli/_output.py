@@ -73,10 +73,6 @@ def _print_array(elements: Iterable[object]) -> None:
     click.echo("[]" if opening == "[" else "]")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def done(message: str, **facts: object) -> None:
     """Report what a command did: the message for people, or the facts with `--json`."""
     if wants_json():

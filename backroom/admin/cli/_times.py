@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import click
 
+from backroom.admin import wording
+
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _PART = re.compile(r"(\d+(?:\.\d+)?) *(ms|[dhms]|$) *")
 
@@ -53,20 +55,9 @@ DURATION, MOMENT, SINCE = _Duration(), _Moment(), _Since()
 
 
 def span(length: float | timedelta | None) -> str | None:
-    """Such as "12 ms", "3.4 s" or "2 h 5 min"."""
     if length is None:
         return None
-    seconds = length.total_seconds() if isinstance(length, timedelta) else length
-    if seconds < 1:
-        return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
-    if seconds < 60:
-        return f"{seconds:.1f} s".replace(".0", "")
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    parts = [(days, "d"), (hours, "h"), (minutes, "min"), (seconds, "s")]
-    first = next(index for index, (count, _) in enumerate(parts) if count)
-    return " ".join(f"{count} {unit}" for count, unit in parts[first : first + 2] if count)
+    return wording.duration(length.total_seconds() if isinstance(length, timedelta) else length)
 
 
 def when(moment: datetime | float | None) -> str | None:

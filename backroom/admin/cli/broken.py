@@ -8,11 +8,11 @@ import click
 from backroom import values
 from backroom.admin.cli import _items
 from backroom.admin.cli._arguments import parse_arguments
-from backroom.admin.cli._output import counted
 from backroom.admin.cli._shared import confirm, done, group, progress, show_rows, when
 from backroom.admin.cli._times import SINCE
 from backroom.admin.cli._verbs import verbs
 from backroom.admin.reading.cells import Spelling
+from backroom.admin.wording import counted
 from backroom.app import Backroom
 from backroom.errors import NotFound, WrongState, unknown
 

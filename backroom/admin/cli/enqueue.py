@@ -8,11 +8,11 @@ import click
 
 from backroom.admin.cli import _enqueue_file, _items
 from backroom.admin.cli._arguments import json_value, parse_arguments
-from backroom.admin.cli._output import counted
 from backroom.admin.cli._shared import DURATION, MOMENT, command, done
 from backroom.admin.cli._verbs import verbs
 from backroom.admin.reading.cells import Spelling, decode_json
 from backroom.admin.reading.rows import Layout
+from backroom.admin.wording import counted
 from backroom.app import Backroom
 from backroom.catalog import TaskSpec
 from backroom.queueproc import enqueue as enqueueing

@@ -2,9 +2,10 @@
 
 import click
 
-from backroom.admin.cli._output import counted, printable
+from backroom.admin.cli._output import printable
 from backroom.admin.cli._shared import command, confirm, done, progress
 from backroom.admin.cli._verbs import verbs
+from backroom.admin.wording import counted
 from backroom.app import Backroom
 from backroom.queueproc import repair as repairing
 

@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from backroom import values
-from backroom.admin import status
-from backroom.admin.studio import formats, frame
+from backroom.admin import status, wording
+from backroom.admin.studio import frame
 from backroom.admin.studio.forms import filter_field
 from backroom.admin.studio.web import current_bg
 from backroom.errors import Unavailable
@@ -43,7 +43,7 @@ def _charts(series: Series) -> list[dict[str, Any]]:
         chart("Throughput", f"{sum(series.done):,} done", "/s", done=rates(series.done)),
         chart(
             "Failures",
-            formats.counted(sum(series.failed), "attempt"),
+            wording.counted(sum(series.failed), "attempt"),
             "/s",
             failed=rates(series.failed),
             broken=rates(series.broken),
@@ -51,7 +51,7 @@ def _charts(series: Series) -> list[dict[str, Any]]:
         chart("Backlog", f"{peak:,} at most", "", ready=series.backlog),
         chart(
             "Waiting time",
-            f"{formats.duration(waits[-1])} lately" if waits else "",
+            f"{wording.duration(waits[-1])} lately" if waits else "",
             "s",
             waiting=series.waiting,
         ),

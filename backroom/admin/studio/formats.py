@@ -8,9 +8,9 @@ import msgspec
 from markupsafe import Markup
 
 from backroom import values
+from backroom.admin import wording
 from backroom.admin.studio.web import current_bg
 
-_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _NOTHING = "\N{EN DASH}"
 
@@ -21,24 +21,8 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if value == int(value) or abs(value) >= 100 else f"{value:,.1f}"
 
 
-def counted(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'' if value == 1 else 's'}"
-
-
 def duration(seconds: float | None, parts: int = 2) -> str:
-    if seconds is None:
-        return _NOTHING
-    if seconds < 1:
-        return f"{max(seconds, 0) * 1000:.{1 if seconds < 0.01 else 0}f} ms"
-    if seconds < 10 and parts > 1:
-        return f"{seconds:.1f} s"
-    words: list[str] = []
-    left = round(seconds)
-    for unit, length in _UNITS:
-        count, left = divmod(left, length)
-        if count or words:
-            words.append(f"{count} {unit}" if count else "")
-    return " ".join(words[:parts]).strip()
+    return _NOTHING if seconds is None else wording.duration(seconds, parts)
 
 
 def size(count: float) -> str:
@@ -93,5 +77,5 @@ def as_json(value: Any, indent: int = 2) -> str:
 
 FILTERS = {
     each.__name__: each
-    for each in (number, counted, duration, size, relative, absolute, cut, printable, tidied, as_json)
+    for each in (wording.counted, number, duration, size, relative, absolute, cut, printable, tidied, as_json)
 }
