@@ -6,14 +6,8 @@ import time
 import click
 from rich.progress import TextColumn
 
-from backroom.admin.cli._output import printable, progress_bar
-from backroom.admin.cli._shared import (
-    console,
-    fields,
-    print_json,
-    span,
-    wants_json,
-)
+from backroom.admin.cli._output import console, fields, print_json, printable, progress_bar, wants_json
+from backroom.admin.cli._times import span
 from backroom.app import Backroom
 from backroom.items.info import ENDED
 from backroom.jobsched.batches.info import RunInfo

@@ -16,43 +16,7 @@ from typing import Any
 
 import click
 
-from backroom.admin.cli._app import app_path, common_options, current_app, first_argument, take_leading_app
-from backroom.admin.cli._output import (
-    confirm,
-    console,
-    done,
-    fields,
-    print_json,
-    progress,
-    show_rows,
-    table,
-    text,
-    wants_json,
-)
-from backroom.admin.cli._times import DURATION, MOMENT, span, when
-
-__all__ = [
-    "DURATION",
-    "MOMENT",
-    "AppCommand",
-    "AppGroup",
-    "app_path",
-    "command",
-    "confirm",
-    "console",
-    "current_app",
-    "done",
-    "fields",
-    "group",
-    "print_json",
-    "progress",
-    "show_rows",
-    "span",
-    "table",
-    "text",
-    "wants_json",
-    "when",
-]
+from backroom.admin.cli._app import common_options, current_app, first_argument, take_leading_app
 
 
 class AppCommand(click.Command):

@@ -7,18 +7,9 @@ from typing import IO
 import click
 
 from backroom.admin.cli import _runs
-from backroom.admin.cli._shared import (
-    DURATION,
-    console,
-    done,
-    fields,
-    group,
-    print_json,
-    show_rows,
-    table,
-    wants_json,
-    when,
-)
+from backroom.admin.cli._output import console, done, fields, print_json, show_rows, table, wants_json
+from backroom.admin.cli._shared import group
+from backroom.admin.cli._times import DURATION, when
 from backroom.admin.cli._verbs import verbs
 from backroom.app import Backroom
 from backroom.items.info import STATES

@@ -8,8 +8,9 @@ import click
 from backroom import values
 from backroom.admin.cli import _items
 from backroom.admin.cli._arguments import parse_arguments
-from backroom.admin.cli._shared import confirm, done, group, progress, show_rows, when
-from backroom.admin.cli._times import SINCE
+from backroom.admin.cli._output import confirm, done, progress, show_rows
+from backroom.admin.cli._shared import group
+from backroom.admin.cli._times import SINCE, when
 from backroom.admin.cli._verbs import verbs
 from backroom.admin.reading.cells import Spelling
 from backroom.admin.wording import counted

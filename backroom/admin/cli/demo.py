@@ -12,7 +12,7 @@ import click
 from rich.padding import Padding
 
 from backroom.admin.cli._app import common_options
-from backroom.admin.cli._shared import console, print_json, text, wants_json
+from backroom.admin.cli._output import console, print_json, text, wants_json
 
 
 @click.command(params=common_options(app=False))

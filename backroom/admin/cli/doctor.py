@@ -4,7 +4,8 @@ import sys
 
 import click
 
-from backroom.admin.cli._shared import command, show_rows, text
+from backroom.admin.cli._output import show_rows, text
+from backroom.admin.cli._shared import command
 from backroom.admin.doctor import examine
 from backroom.app import Backroom
 

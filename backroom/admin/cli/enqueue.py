@@ -8,7 +8,9 @@ import click
 
 from backroom.admin.cli import _enqueue_file, _items
 from backroom.admin.cli._arguments import json_value, parse_arguments
-from backroom.admin.cli._shared import DURATION, MOMENT, command, done
+from backroom.admin.cli._output import done
+from backroom.admin.cli._shared import command
+from backroom.admin.cli._times import DURATION, MOMENT
 from backroom.admin.cli._verbs import verbs
 from backroom.admin.reading.cells import Spelling, decode_json
 from backroom.admin.reading.rows import Layout

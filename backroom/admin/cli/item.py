@@ -5,7 +5,9 @@ from typing import Any
 import click
 
 from backroom.admin.cli import _items
-from backroom.admin.cli._shared import DURATION, done, group, when
+from backroom.admin.cli._output import done
+from backroom.admin.cli._shared import group
+from backroom.admin.cli._times import DURATION, when
 from backroom.admin.cli._verbs import verbs
 from backroom.app import Backroom
 from backroom.items.info import STATES

@@ -6,19 +6,9 @@ import click
 
 from backroom.admin.cli import _items
 from backroom.admin.cli._app import common_options
-from backroom.admin.cli._shared import (
-    DURATION,
-    MOMENT,
-    console,
-    done,
-    fields,
-    group,
-    print_json,
-    show_rows,
-    span,
-    wants_json,
-    when,
-)
+from backroom.admin.cli._output import console, done, fields, print_json, show_rows, wants_json
+from backroom.admin.cli._shared import group
+from backroom.admin.cli._times import DURATION, MOMENT, span, when
 from backroom.admin.cli._verbs import verbs
 from backroom.app import Backroom
 from backroom.jobsched.records import Run

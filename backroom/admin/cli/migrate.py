@@ -2,8 +2,8 @@
 
 import click
 
-from backroom.admin.cli._app import common_options
-from backroom.admin.cli._shared import current_app, done
+from backroom.admin.cli._app import common_options, current_app
+from backroom.admin.cli._output import done
 from backroom.admin.cli._verbs import verbs
 from backroom.store import schema
 

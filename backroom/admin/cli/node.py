@@ -6,7 +6,9 @@ from collections.abc import Callable
 import click
 
 from backroom.admin.access.verbs import node_named
-from backroom.admin.cli._shared import DURATION, done, group, show_rows, when
+from backroom.admin.cli._output import done, show_rows
+from backroom.admin.cli._shared import group
+from backroom.admin.cli._times import DURATION, when
 from backroom.admin.cli._verbs import verbs
 from backroom.app import Backroom
 from backroom.items import partitions, signals

@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from backroom.admin import status
+from backroom.admin.cli._output import done, show_rows
 from backroom.admin.cli._scopes import chosen_scope, scope_options
-from backroom.admin.cli._shared import done, group, show_rows
+from backroom.admin.cli._shared import group
 from backroom.admin.cli._verbs import verbs
 from backroom.admin.cli.status import queue_state
 from backroom.app import Backroom

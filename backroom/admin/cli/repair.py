@@ -2,8 +2,8 @@
 
 import click
 
-from backroom.admin.cli._output import printable
-from backroom.admin.cli._shared import command, confirm, done, progress
+from backroom.admin.cli._output import confirm, done, printable, progress
+from backroom.admin.cli._shared import command
 from backroom.admin.cli._verbs import verbs
 from backroom.admin.wording import counted
 from backroom.app import Backroom

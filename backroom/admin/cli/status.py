@@ -8,7 +8,9 @@ from rich.table import Table
 
 from backroom.admin import status as read_model
 from backroom.admin.cli._items import cut
-from backroom.admin.cli._shared import command, console, print_json, span, table, text, wants_json
+from backroom.admin.cli._output import console, print_json, table, text, wants_json
+from backroom.admin.cli._shared import command
+from backroom.admin.cli._times import span
 from backroom.admin.status_model import AppStatus, QueueStatus
 from backroom.app import Backroom
 

@@ -8,19 +8,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from backroom.admin.cli._items import cut
-from backroom.admin.cli._output import STATE_STYLES
+from backroom.admin.cli._output import STATE_STYLES, console, done, print_json, text, wants_json
 from backroom.admin.cli._scopes import chosen_scope, scope_options
-from backroom.admin.cli._shared import (
-    DURATION,
-    console,
-    done,
-    group,
-    print_json,
-    span,
-    text,
-    wants_json,
-    when,
-)
+from backroom.admin.cli._shared import group
+from backroom.admin.cli._times import DURATION, span, when
 from backroom.admin.cli._verbs import verbs
 from backroom.app import Backroom
 from backroom.items.model import AttemptRecord, Span

@@ -6,7 +6,9 @@ import click
 
 from backroom.admin.access import audit, credentials, users
 from backroom.admin.access.model import ADMINISTRATOR, OBSERVER, ROLES
-from backroom.admin.cli._shared import DURATION, done, group, show_rows, when
+from backroom.admin.cli._output import done, show_rows
+from backroom.admin.cli._shared import group
+from backroom.admin.cli._times import DURATION, when
 from backroom.admin.cli._verbs import verbs
 from backroom.admin.studio import login_link
 from backroom.app import Backroom
