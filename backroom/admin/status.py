@@ -23,8 +23,8 @@ from backroom.admin.status_model import (
 from backroom.admin.status_sources import Logged, Stored, read_log, read_store
 from backroom.backend import Backend
 from backroom.catalog import STUDIO_ROLE
-from backroom.items import census, partitions, series
-from backroom.items.controls import APP
+from backroom.items import census, controls, partitions, series
+from backroom.items.controls import APP, Controls
 from backroom.items.partitions import PartitionRow
 from backroom.items.series import Series
 from backroom.nodes.model import NodeEntry
@@ -77,6 +77,12 @@ def services(backend: Backend, patience: float = probes.PATIENCE) -> list[Servic
 def broken_summary(backend: Backend, *, exact: bool = False) -> list[BrokenCause]:
     """The broken items by queue, task and cause, the largest group first. It may raise `Unavailable`."""
     return _causes(census.broken(backend, exact=exact))
+
+
+def stored_controls(backend: Backend) -> Controls:
+    """The pauses, limits and tracers. It may raise `Unavailable`."""
+    with backend.store.read() as connection:
+        return controls.read(connection, backend)
 
 
 def charts(backend: Backend, *, queue: str | None = None, window: Duration = 3600) -> Series:

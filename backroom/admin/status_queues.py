@@ -1,9 +1,6 @@
 """Works out each queue's part of the status."""
 
-from backroom.admin.status_model import (
-    PartitionStatus,
-    QueueStatus,
-)
+from backroom.admin.status_model import PartitionStatus, QueueStatus
 from backroom.admin.status_sources import Logged, Stored
 from backroom.backend import Backend
 from backroom.items.controls import Controls, Scope

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from backroom.admin.status_model import (
-    JobHealth,
-)
+from backroom.admin.status_model import JobHealth
 from backroom.backend import Backend
 from backroom.items import backlog, census, controls, model, series, signals
 from backroom.items.controls import Controls

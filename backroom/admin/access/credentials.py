@@ -8,9 +8,10 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from backroom import values
+from backroom.admin import names
 from backroom.admin.access.model import ADMINISTRATOR, ROLES, Principal, check_name
 from backroom.backend import Backend
-from backroom.errors import NotFound, WrongState, unknown
+from backroom.errors import WrongState
 from backroom.store.sql import Sql
 from backroom.values import Duration
 
@@ -88,8 +89,7 @@ def tokens(backend: Backend) -> list[Token]:
 
 
 def revoke_token(backend: Backend, name: str) -> None:
-    if name not in (known := [token.name for token in tokens(backend)]):
-        raise NotFound(unknown("token", name, known))
+    names.find("token", name, tokens(backend))
     with backend.store.signals.write_one() as connection:
         _REVOKE_NAMED(connection, app=backend.app, name=name, kinds=[TOKEN])
 

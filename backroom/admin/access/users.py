@@ -7,10 +7,11 @@ from functools import cache
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from backroom import values
+from backroom.admin import names
 from backroom.admin.access import credentials, throttle
 from backroom.admin.access.model import ADMINISTRATOR, ROLES, Principal, check_name, is_name
 from backroom.backend import Backend
-from backroom.errors import ConfigurationError, NotFound, WrongState, unknown
+from backroom.errors import ConfigurationError, WrongState
 from backroom.store.sql import Sql
 
 SHORTEST_PASSWORD, LONGEST_PASSWORD = 10, 1000
@@ -38,10 +39,7 @@ def listed(backend: Backend) -> list[User]:
 
 
 def get(backend: Backend, name: str) -> User:
-    known = {user.name: user for user in listed(backend)}
-    if name not in known:
-        raise NotFound(unknown("user", name, known))
-    return known[name]
+    return names.find("user", name, listed(backend))
 
 
 def has_administrator(backend: Backend) -> bool:

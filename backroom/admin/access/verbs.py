@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any, Unpack
 
 from backroom import values
+from backroom.admin import names
 from backroom.admin.access import audit, credentials, users
 from backroom.admin.access.model import Forbidden, Principal
 from backroom.app import Backroom
 from backroom.backend import Backend
-from backroom.errors import ConfigurationError, NotFound, WrongState, unknown
+from backroom.errors import ConfigurationError, WrongState
 from backroom.items import census
 from backroom.items.controls import Control, Scope
 from backroom.items.masking import Mask, plain_arguments
@@ -238,10 +239,7 @@ def scope_named(backend: Backend, kind: str, name: str) -> Scope:
 
 
 def node_named(bg: Backroom, name: str) -> Node:
-    nodes = {node.name: node for node in bg.nodes()}
-    if name not in nodes:
-        raise NotFound(unknown("node", name, nodes, " among the live ones"))
-    return nodes[name]
+    return names.find("node", name, bg.nodes(), " among the live ones")
 
 
 def require_administrator(principal: Principal) -> None:

@@ -7,11 +7,11 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from backroom import values
+from backroom.admin import status
 from backroom.admin.access.verbs import scope_named
 from backroom.admin.api.table import Input, Page, Rate, Seconds, endpoint
-from backroom.admin.studio.pages.queues import steering
+from backroom.admin.studio.steering import steering
 from backroom.admin.studio.web import current_bg, verbs
-from backroom.items import controls
 from backroom.items.controls import Controls, Scope
 
 
@@ -64,14 +64,8 @@ def get_task(name: str) -> Task:
 @endpoint("GET /controls")
 def list_controls() -> Page[Steering]:
     """Everything that an operator has paused, limited or traced, as it stands now."""
-    found = _controls()
+    found = status.stored_controls(current_bg().backend)
     return Page([_steering(found, scope) for scope in sorted(found.overrides)])
-
-
-def _controls() -> Controls:
-    backend = current_bg().backend
-    with backend.store.read() as connection:
-        return controls.read(connection, backend)
 
 
 def _steering(found: Controls, scope: Scope) -> Steering:
@@ -85,7 +79,8 @@ def _add_verbs(kind: str, path: str) -> None:
     @endpoint(f"GET {path}/controls", name=f"get_{kind}_controls")
     def get(name: str = "") -> Steering:
         """Its own pause, limits and tracer."""
-        return _steering(_controls(), scope_named(current_bg().backend, kind, name))
+        backend = current_bg().backend
+        return _steering(status.stored_controls(backend), scope_named(backend, kind, name))
 
     @endpoint(f"POST {path}/pause", name=f"pause_{kind}")
     def pause(name: str = "") -> Steering:

@@ -1,18 +1,15 @@
 """The state of the app, its queues and its nodes."""
 
-from collections.abc import Iterable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from msgspec import Meta
 
-from backroom.admin import probes, status
+from backroom.admin import names, probes, status
 from backroom.admin.api.table import Input, Page, Text, endpoint
 from backroom.admin.status_model import AppStatus, NodeStatus, QueueStatus
 from backroom.admin.studio.web import current_bg, verbs
-from backroom.errors import NotFound, Unavailable, unknown
+from backroom.errors import Unavailable
 from backroom.items.series import Series
-
-Named = TypeVar("Named", QueueStatus, NodeStatus)
 
 
 class Window(Input):
@@ -31,13 +28,6 @@ def _status_from(*needed: str) -> AppStatus:
         if service.name in needed and not service.up:
             raise Unavailable(service.problem or "", service=service.name)
     return found
-
-
-def _named(kind: str, name: str, among: Iterable[Named]) -> Named:
-    known = {each.name: each for each in among}
-    if name not in known:
-        raise NotFound(unknown(kind, name, known))
-    return known[name]
 
 
 @endpoint("GET /status", needs_database=False)
@@ -63,7 +53,7 @@ def list_queues() -> Page[QueueStatus]:
 @endpoint("GET /queues/{name}", needs_database=False)
 def get_queue(name: str) -> QueueStatus:
     """One queue."""
-    return _named("queue", name, list_queues().items)
+    return names.find("queue", name, list_queues().items)
 
 
 @endpoint("GET /nodes", needs_database=False)
@@ -75,7 +65,7 @@ def list_nodes() -> Page[NodeStatus]:
 @endpoint("GET /nodes/{name}", needs_database=False)
 def get_node(name: str) -> NodeStatus:
     """One node."""
-    return _named("node", name, list_nodes().items)
+    return names.find("node", name, list_nodes().items)
 
 
 @endpoint("PUT /nodes/{name}/roles", blames="roles")

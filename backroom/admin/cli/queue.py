@@ -49,7 +49,7 @@ def pause(bg: Backroom, **which: Any) -> None:
     """Start nothing more. Running items finish, enqueueing goes on, and the pause outlives restarts."""
     scope = chosen_scope(bg, **which)
     verbs(bg).pause(*scope)
-    done(f"Paused {scope}.", **_facts(_stored(bg), scope))
+    done(f"Paused {scope}.", **_facts(status.stored_controls(bg.backend), scope))
 
 
 @queue.command(params=[*scope_options])
@@ -57,7 +57,7 @@ def resume(bg: Backroom, **which: Any) -> None:
     """End a pause."""
     scope = chosen_scope(bg, **which)
     verbs(bg).resume(*scope)
-    stored = _stored(bg)
+    stored = status.stored_controls(bg.backend)
     task = bg.backend.catalog.tasks.get(scope.name) if scope.kind == "task" else None
     wider = stored.pause_of("", task.queue.name if task else scope.name)
     rest = f" Nothing starts yet, because a pause of {wider} still holds." if wider else ""
@@ -85,14 +85,14 @@ def limits(bg: Backroom, max_running: str | None, rate: str | None, reset: bool,
         verbs(bg).reset_limits(*scope)
     elif changes:
         verbs(bg).configure(scope.kind, scope.name, **changes)
-    facts = _facts(_stored(bg), scope)
+    facts = _facts(status.stored_controls(bg.backend), scope)
     done(
         f"For {scope}: max running {facts['max_running'] or 'none'}, rate {facts['rate'] or 'none'}.", **facts
     )
 
 
 def _list_limits(bg: Backroom) -> None:
-    stored, catalog = _stored(bg), bg.backend.catalog
+    stored, catalog = status.stored_controls(bg.backend), bg.backend.catalog
     scopes = [controls.DATABASE, controls.APP, *(Scope("queue", name) for name in catalog.queues)]
     scopes += dict.fromkeys(Scope("task", task.name) for task in catalog.tasks.values())
     found = {scope: _facts(stored, scope) for scope in scopes}
@@ -107,11 +107,6 @@ def _list_limits(bg: Backroom) -> None:
         as_json=found.get,
         empty="Nothing is limited or paused.",
     )
-
-
-def _stored(bg: Backroom) -> Controls:
-    with bg.backend.store.read() as connection:
-        return controls.read(connection, bg.backend)
 
 
 def _facts(stored: Controls, scope: Scope) -> dict[str, Any]:

@@ -10,8 +10,6 @@ from backroom.admin.status_model import AppStatus, BrokenCause, ServiceStatus
 from backroom.admin.studio import formats, forms
 from backroom.admin.studio.web import current_bg
 from backroom.errors import Unavailable
-from backroom.items import controls
-from backroom.items.controls import Controls
 from backroom.items.masking import Mask
 
 
@@ -75,12 +73,3 @@ def broken_count() -> int:
         with suppress(Unavailable):
             broken_groups()
     return int(g.get("broken_count", 0))
-
-
-def current_controls() -> Controls:
-    """With the database down, what the code says."""
-    backend = current_bg().backend
-    if not is_up("database"):
-        return Controls(backend)
-    with backend.store.read() as connection:
-        return controls.read(connection, backend)

@@ -13,7 +13,7 @@ from backroom import values
 from backroom.admin.access.verbs import require_administrator
 from backroom.admin.studio import frame, masks
 from backroom.admin.studio.forms import done, field, filter_field, naming_the_field
-from backroom.admin.studio.pages.queues import steering
+from backroom.admin.studio.steering import current_controls, steering
 from backroom.admin.studio.web import current_bg, principal, verbs
 from backroom.items import search
 from backroom.items.controls import Scope
@@ -44,7 +44,7 @@ def _todos(**wanted: Any) -> dict[str, Any]:
 
 @blueprint.get("/batches")
 def index() -> ResponseReturnValue:
-    controls = frame.current_controls()
+    controls = current_controls()
     batches = [
         (batch, _runs(batch.name, None, 1).items, controls.get(Scope("task", batch.name), "paused"))
         for batch in current_bg().batches
@@ -63,7 +63,7 @@ def show(name: str) -> ResponseReturnValue:
         required=[name for name, default in batch.parameters.items() if default is ...],
         runs=found.items,
         cursor=found.next,
-        steer=steering(frame.current_controls(), Scope("task", name)),
+        steer=steering(current_controls(), Scope("task", name)),
     )
 
 

@@ -7,7 +7,7 @@ from flask.typing import ResponseReturnValue
 
 from backroom.admin.studio import frame
 from backroom.admin.studio.forms import done, field, filter_field
-from backroom.admin.studio.pages.queues import steering
+from backroom.admin.studio.steering import current_controls, steering
 from backroom.admin.studio.web import current_bg, verbs
 from backroom.errors import ConfigurationError
 from backroom.items.controls import Scope
@@ -43,7 +43,7 @@ def show(name: str) -> ResponseReturnValue:
         longest=max((run.duration or 0 for run in runs), default=0),
         cursor=following,
         times=next_times(job.schedule, status.next_due),
-        steer=steering(frame.current_controls(), Scope("task", status.task)),
+        steer=steering(current_controls(), Scope("task", status.task)),
         slots=_RUNS_SHOWN,
     )
 

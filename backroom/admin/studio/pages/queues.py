@@ -1,53 +1,39 @@
 """Queue processors and tasks, and the pauses and limits on them."""
 
-from typing import Any
-
 from flask import redirect, request, url_for
 from flask.typing import ResponseReturnValue
 
 from backroom import values
+from backroom.admin import names
 from backroom.admin.studio import charts, frame
 from backroom.admin.studio.forms import done, field, whole_number
 from backroom.admin.studio.shown import Shown
+from backroom.admin.studio.steering import current_controls, steering
 from backroom.admin.studio.web import current_bg, verbs
-from backroom.errors import NotFound, unknown
 from backroom.items import search
-from backroom.items.controls import APP, Controls, Scope
+from backroom.items.controls import APP, Scope
 
 blueprint = frame.section("queues", needs_database=False)
 
 _OWN_PAGES = {"job": "jobs.show", "batch": "batches.show"}
 
 
-def steering(controls: Controls, scope: Scope) -> dict[str, Any]:
-    """What the pause, trace and limit forms of a scope show."""
-    until = controls.get(scope, "trace_until") or 0
-    return {
-        "scope": scope,
-        "traced_until": until if until > controls.backend.store.now() else None,
-        "overridden": bool(controls.overrides.get(scope, {}).keys() & {"max_running", "rate"}),
-        **{name: controls.get(scope, name) for name in ("paused", "max_running", "rate")},
-    }
-
-
 @blueprint.get("/queues")
 def index() -> ResponseReturnValue:
     status = frame.app_status()
-    return frame.page("queues.html", status=status, steer=steering(frame.current_controls(), APP))
+    return frame.page("queues.html", status=status, steer=steering(current_controls(), APP))
 
 
 @blueprint.get("/queues/<name>")
 def show(name: str) -> ResponseReturnValue:
-    status, controls = frame.app_status(), frame.current_controls()
-    queues = {queue.name: queue for queue in status.queues}
-    if name not in queues:
-        raise NotFound(unknown("queue", name, queues))
+    status, controls = frame.app_status(), current_controls()
+    queue = names.find("queue", name, status.queues)
     known = current_bg().backend.catalog.tasks
     tasks = [task for alias, task in sorted(known.items()) if task.queue.name == name and alias == task.name]
     return frame.page(
         "queue.html",
         status=status,
-        queue=queues[name],
+        queue=queue,
         steer=steering(controls, Scope("queue", name)),
         tasks=[(task, steering(controls, Scope("task", task.name))) for task in tasks],
         **charts.context(name),
@@ -66,7 +52,7 @@ def task(name: str) -> ResponseReturnValue:
     return frame.page(
         "task.html",
         task=spec,
-        steer=steering(frame.current_controls(), Scope("task", spec.name)),
+        steer=steering(current_controls(), Scope("task", spec.name)),
         groups=[each for each in frame.broken_groups() if each.task == spec.name]
         if frame.is_up("database")
         else [],

@@ -5,8 +5,8 @@ from flask.typing import ResponseReturnValue
 
 from backroom.admin.studio import formats, frame
 from backroom.admin.studio.forms import done, field, filter_field, whole_number
-from backroom.admin.studio.pages.queues import steering
 from backroom.admin.studio.shown import Shown
+from backroom.admin.studio.steering import current_controls, steering
 from backroom.admin.studio.web import current_bg, verbs
 from backroom.items import traces
 from backroom.items.controls import Scope
@@ -16,7 +16,7 @@ blueprint = frame.section("tracer")
 
 @blueprint.get("/tracer")
 def index() -> ResponseReturnValue:
-    backend, controls = current_bg().backend, frame.current_controls()
+    backend, controls = current_bg().backend, current_controls()
     task = queue = None
     with filter_field("task") as name:
         task = name and backend.catalog.task(name).name

@@ -1,0 +1,25 @@
+"""The pauses, limits and tracer of a scope, as the pages and the API show them."""
+
+from typing import Any
+
+from backroom.admin import status
+from backroom.admin.studio import frame
+from backroom.admin.studio.web import current_bg
+from backroom.items.controls import Controls, Scope
+
+
+def current_controls() -> Controls:
+    """With the database down, what the code says."""
+    backend = current_bg().backend
+    return status.stored_controls(backend) if frame.is_up("database") else Controls(backend)
+
+
+def steering(controls: Controls, scope: Scope) -> dict[str, Any]:
+    """What the pause, trace and limit forms of a scope show."""
+    until = controls.get(scope, "trace_until") or 0
+    return {
+        "scope": scope,
+        "traced_until": until if until > controls.backend.store.now() else None,
+        "overridden": bool(controls.overrides.get(scope, {}).keys() & {"max_running", "rate"}),
+        **{name: controls.get(scope, name) for name in ("paused", "max_running", "rate")},
+    }
