@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 
 import click
 from rich.progress import TextColumn
@@ -9,6 +10,7 @@ from rich.progress import TextColumn
 from backroom.admin.cli._output import console, fields, print_json, printable, progress_bar, wants_json
 from backroom.admin.cli._times import span
 from backroom.app import Backroom
+from backroom.errors import Unavailable
 from backroom.items.info import ENDED
 from backroom.jobsched.batches.info import RunInfo
 
@@ -35,7 +37,8 @@ def _watch(bg: Backroom, run_id: str, deadline: float) -> RunInfo:
     bar.columns = (*bar.columns, TextColumn("{task.fields[pace]}", markup=False))
     with bar:
         task = bar.add_task("", total=None, pace="")
-        while (found := bg.batches.run(run_id)).state not in ENDED and time.monotonic() < deadline:
+        found = bg.batches.run(run_id)
+        while found.state not in ENDED and time.monotonic() < deadline:
             finished, total = found.progress or (0, None)
             note = printable(f"waits for {found.waiting_for}" if found.waiting_for else pace(found))
             bar.update(task, description=found.batch, completed=finished, total=total, pace=note)
@@ -44,6 +47,9 @@ def _watch(bg: Backroom, run_id: str, deadline: float) -> RunInfo:
                 counted = f" {finished:,} of {total:,}," if total is not None else ""
                 click.echo(f"{found.batch} {run_id}:{counted} {note}", err=True)
             time.sleep(_POLL)
+            # An outage ends neither the run nor the wait for it.
+            with suppress(Unavailable):
+                found = bg.batches.run(run_id)
     return found
 
 
