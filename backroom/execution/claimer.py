@@ -1,7 +1,7 @@
 """Finds the rows that are due, and claims as many as the lanes have room for."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from time import monotonic
 
@@ -27,6 +27,8 @@ class Claimer:
         self._backend = site.backend
         self._due: dict[str, dict[str, TaskSpec]] = {}
         """For each lane, the routes that have due rows."""
+        self._coming: deque[tuple[float, str, TaskSpec]] = deque()
+        """The routes that fall due next, by the store's clock, so that their claim waits for no peek."""
         self._blocked: dict[str, float] = {}
         self._left_since: dict[str, float] = {}
         self._served: dict[str, float] = {}
@@ -63,13 +65,20 @@ class Claimer:
     def wake_at(self) -> float:
         """When `claim` next has something to do, unless a work comes back first."""
         lanes = [routes for name, routes in self._due.items() if self._room(self._lanes[name]) > 0]
-        return min([self._peek_at, *(self._blocked.get(route, 0) for routes in lanes for route in routes)])
+        coming = self._coming[0][0] - self._backend.store.skew if self._coming else math.inf
+        return min(
+            [self._peek_at, coming, *(self._blocked.get(route, 0) for routes in lanes for route in routes)]
+        )
 
     def claim(self, rules: Rules) -> None:
         if monotonic() >= self._audit_at:
             self._audit()
         if monotonic() >= self._peek_at:
             self._peek(rules)
+        now = self._backend.store.now()
+        while self._coming and self._coming[0][0] <= now:
+            _, route, task = self._coming.popleft()
+            self._due.setdefault(task.queue.name, {})[route] = task
         for name, routes in sorted(self._due.items(), key=lambda due: self._last_served(due[1])):
             lane = self._lanes[name]
             if routes and (room := self._room(lane)) > 0:
@@ -94,13 +103,17 @@ class Claimer:
             found = claims.peek(connection, self._backend.app)
         due: dict[str, dict[str, TaskSpec]] = defaultdict(dict)
         suspects = False
+        self._coming.clear()
         for route in sorted(found, key=found.__getitem__):
             name, node, solo = parse_route(route)
             task = tasks.get(name)
             if task is None or node not in (None, self._site.node) or rules.limits(task) is None:
                 continue
             if found[route] > now:
-                self._peek_at = min(self._peek_at, found[route] - store.skew)
+                if solo or self._solo:
+                    self._peek_at = min(self._peek_at, found[route] - store.skew)
+                else:
+                    self._coming.append((found[route], route, task))
                 continue
             suspects |= solo
             if solo == self._solo:
