@@ -1,7 +1,6 @@
 """One attempt, step by step: check, call the handler, commit, and otherwise roll back."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from time import monotonic
 from typing import Any
 
@@ -12,7 +11,6 @@ from sqlalchemy import Connection
 from backroom.execution import guard, outcomes
 from backroom.execution.context import Context, remove_files, running
 from backroom.execution.outcomes import Stopped, Undecodable
-from backroom.execution.transaction import transaction_of
 from backroom.execution.work import Attempt, Ending, Stop, Work
 from backroom.items import cancel, claims, signals, transitions
 from backroom.items.claims import NOT_LOADED
@@ -186,18 +184,10 @@ def _call_within(hooks: list[Any], attempt: Attempt, context: Context, arguments
 
 def look_for_cancel(attempt: Attempt) -> None:
     """Ask the store, because the bell may not have brought the request yet."""
-    site = attempt.site
-    assert attempt.context is not None
-    works = attempt.works if attempt.task.bulk else [attempt.context._work]
-    try:
-        asked = signals.cancels_among(
-            site.backend, [w.item.id for w in works if w.ending is Ending.UNSTARTED]
-        )
-    except ConnectionError:
-        return
-    if asked:
-        site.cancelled |= asked
-        attempt.stop = attempt.stop or Stop.CANCEL
+    with suppress(ConnectionError):
+        running_ids = [work.item.id for work in attempt.in_handler()]
+        if asked := signals.cancels_among(attempt.site.backend, running_ids):
+            attempt.note_cancels(asked)
 
 
 def encode_result(attempt: Attempt, result: object) -> bytes:
@@ -250,56 +240,3 @@ def _succeed(attempt: Attempt, item: Item, result: bytes | None, context: Contex
     item.result = result
     item.finished = monotonic() + attempt.site.backend.store.skew
     return item
-
-
-def checkpoint(
-    context: Context,
-    result: object,
-    *,
-    also: Callable[[Connection], object] | None = None,
-    park: bool = False,
-) -> None:
-    """Commit the handler's writes so far, and move its row to the next step, which a retry starts from.
-
-    `also` writes in the same commit, once the guard has passed.
-    With `park` the attempt ends there, and the next step starts when the row's children have ended.
-    """
-    attempt, work = context._attempt, context._work
-    transaction = transaction_of(attempt)
-    transaction.end_handler()
-    look_for_cancel(attempt)
-    if attempt.stop is not None:
-        raise Stopped
-    item = work.item
-    if attempt.task.steps:
-        item = transitions.noted(item, outcomes.record_of(attempt, item, DONE, context._notes))
-    encoded = None if result is None else encode_result(attempt, result)
-    now = attempt.site.backend.store.now()
-    item = replace(
-        item, step=item.step + 1, result=encoded, attempts=0, error=None, expires=None, started=now
-    )
-    item.deaths = 0
-    tokens = []
-
-    def write_step(connection: Connection) -> None:
-        tokens.append(claims.checkpoint(connection, item, work.token))
-        if tokens[0] is None:
-            raise guard.Refused
-        if also:
-            also(connection)
-        if park:
-            claims.park(connection, item.id)
-
-    committed = False
-    try:
-        transaction.commit(write_step)
-        committed = True
-    finally:
-        transaction.finish(committed=committed)
-        attempt.transaction = None
-    work.item, work.token = item, tokens[0]
-    for message in transaction.rings:
-        attempt.site.backend.store.bell.ring(message)
-    attempt.restart_clock()
-    if park:
-        raise outcomes.Parked

@@ -6,7 +6,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from backroom.errors import ConfigurationError, Fail
-from backroom.execution.attempt import checkpoint
+from backroom.execution.checkpoint import checkpoint
 from backroom.execution.context import Context
 from backroom.execution.coroutines import Bridge
 from backroom.retry import RetryLater

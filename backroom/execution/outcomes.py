@@ -1,7 +1,6 @@
 """Decides what an attempt that did not succeed means for its item."""
 
 import logging
-import time
 import traceback
 from collections.abc import Iterator
 from functools import partial
@@ -47,7 +46,7 @@ def record_of(attempt: Attempt, item: Item, outcome: str, notes: Notes | None) -
         outcome=outcome,
         node=site.node,
         started=item.started,
-        finished=time.monotonic() + site.backend.store.skew,
+        finished=site.backend.store.now(),
         step=steps[item.step] if item.step < len(steps) else None,
         progress=notes.progress if notes else None,
         message=notes.message if notes else None,

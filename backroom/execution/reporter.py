@@ -5,7 +5,7 @@ from time import monotonic
 
 from backroom.execution.lane import Lane
 from backroom.execution.rules import Rules
-from backroom.execution.work import Attempt, Ending, Site
+from backroom.execution.work import Attempt, Site
 from backroom.items import signals
 from backroom.items.signals import Report, Running
 
@@ -62,7 +62,6 @@ def _describe(attempt: Attempt) -> list[Running]:
     if (context := attempt.context) is None:
         return []
     notes = context._notes
-    works = attempt.works if attempt.task.bulk else [context._work]
     return [
         Running(
             id=item.id,
@@ -74,5 +73,5 @@ def _describe(attempt: Attempt) -> list[Running]:
             message=notes.message if notes else None,
             order_key=item.order_key,
         )
-        for item in (work.item for work in works if work.ending is Ending.UNSTARTED)
+        for item in (work.item for work in attempt.in_handler())
     ]

@@ -33,6 +33,10 @@ class Stretches:
         self.lost_writes = False
         """A rollback could not be kept to its own writes, so the attempt must not commit."""
 
+    def clear(self) -> None:
+        self.stack.clear()
+        self.lost_writes = False
+
     def note_write(self, author: object) -> None:
         """Before a write that no session can roll back by itself."""
         self._tidy()

@@ -13,19 +13,17 @@ from backroom.execution.checkout.base import Checkout
 from backroom.execution.checkout.postgres import PostgresCheckout
 from backroom.execution.checkout.sqlite import SqliteCheckout
 from backroom.execution.connection import GuardedConnection
-from backroom.execution.session_connection import SessionConnection
 from backroom.execution.stretches import Stretches
 from backroom.execution.work import Attempt
 from backroom.items import insertion
 from backroom.items.insertion import Submission
 from backroom.store.database import reason_of
-from backroom.store.engines import options_of
 from backroom.store.sql import driver_of
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
-    from backroom.execution.item_session import ItemSession
+    from backroom.execution.sessions import Sessions
 
 logger = logging.getLogger("backroom")
 
@@ -50,6 +48,7 @@ class Transaction:
     unlocked = False
     """Set before its first use, on SQLite, it reads a snapshot without the write lock and refuses writes."""
     refused_write = False
+    _sessions: "Sessions | None" = None
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
@@ -57,7 +56,6 @@ class Transaction:
         self._guarded = attempt.task.transaction
         self._checkout: Checkout | None = None
         self._connection: Connection | None = None
-        self._session: ItemSession | None = None
         self._follow_ups: list[Submission] = []
         self._undos: list[Callable[[], object]] = []
         self._kept = (0, 0)
@@ -65,8 +63,6 @@ class Transaction:
         self._savepoint_due = self._guarded and not self._store.postgres
         self._savepoint_open = False
         self._buffered = 0
-        self._joined: dict[Session, dict[Engine, SessionConnection]] = {}
-        """The application's own sessions."""
         self.stretches = Stretches(self)
         self.rings: set[str] = set()
         self.lost = False
@@ -105,6 +101,7 @@ class Transaction:
             kind = PostgresCheckout if self._store.postgres else SqliteCheckout
             self._checkout = kind(self._attempt, self if self._guarded else None)
             self._connection = self._checkout.connection
+            self.trace(self._connection)
         if self._savepoint_due:
             self._begin_item()
         return self._connection
@@ -119,52 +116,37 @@ class Transaction:
         self._savepoint_due, self._savepoint_open = False, True
 
     def session(self) -> "Session":
-        from backroom.execution.item_session import ItemSession
-
-        connection = self.connection()
-        if self._session is None:
-            # With a savepoint of its own, the session's commit only flushes, and its rollback keeps
-            # what it "committed" before, as existing code expects.
-            self._session = ItemSession(
-                connection,
-                join_transaction_mode="create_savepoint" if self._guarded else "control_fully",
-                expire_on_commit=False,
-            )
-        return self._session
+        return self._open_sessions().own_on(self.connection(), guarded=self._guarded)
 
     def enlist(self, session: "Session") -> None:
         """Have one of the application's sessions end with the handler."""
         self.check_thread()
-        self._joined.setdefault(session, {})
+        self._open_sessions().enlist(session)
 
     def connection_for(self, session: "Session", engine: Engine) -> Connection:
-        """What that session uses in place of a connection of its engine."""
         self.enlist(session)
-        shared, connections = self.connection(), self._joined[session]
-        if engine not in connections:
-            connections[engine] = SessionConnection(shared, self)
-            connections[engine].execution_options(**options_of(engine))
-            session.join_transaction_mode = "control_fully"
-            if self._attempt.began < self._attempt.site.tracer.until:
-                tracer.time_statements(self._attempt, connections[engine])
-        return connections[engine]
+        return self._open_sessions().connection_for(session, engine, self)
+
+    def _open_sessions(self) -> "Sessions":
+        from backroom.execution.sessions import Sessions
+
+        self._sessions = self._sessions or Sessions()
+        return self._sessions
+
+    def trace(self, connection: Connection) -> None:
+        if self._attempt.began < self._attempt.site.tracer.until:
+            tracer.time_statements(self._attempt, connection)
 
     def follow_up(self, submission: Submission) -> None:
         """Plain follow-ups wait in memory until the commit, so they take no connection or lock early."""
         if submission.is_checked:
             self.check_thread()
-        if self._may_block:
-            self._open_savepoints()
+        if self._sessions and self._may_block:
+            self._sessions.open_savepoints()
         self._follow_ups.append(submission)
         self._buffered += len(submission.items)
         if submission.is_checked or (self._buffered > _BUFFERED_ITEMS and self._may_block):
             self.store_follow_ups()
-
-    def _open_savepoints(self) -> None:
-        """A session's `begin_nested` waits for a statement, and a follow-up inside it must count as one."""
-        for session in (self._session, *self._joined):
-            if session is not None and session.in_nested_transaction() and session.is_active:
-                session.connection()
 
     def store_follow_ups(self) -> None:
         """Insert the current item's follow-ups. Only the last can be refused, so it goes alone."""
@@ -185,12 +167,8 @@ class Transaction:
 
     def end_handler(self) -> None:
         """Flush what the handler left in its sessions, and make sure that its writes can commit."""
-        for session in list(self._joined):
-            if session.in_transaction():
-                session.commit() if session.is_active else session.rollback()
-        if self._session is not None:
-            self._session.commit()
-            self._close_session()
+        if self._sessions:
+            self._sessions.commit()
         if self._connection is None or not self._guarded:
             return
         if self._connection.invalidated:
@@ -215,9 +193,10 @@ class Transaction:
 
     def start_again(self) -> None:
         """Roll back a handler that goes on, and may still hold its session."""
-        session = self._session
+        session = self._sessions.own if self._sessions else None
         self.undo_item()
-        self._session = session
+        if self._sessions:
+            self._sessions.own = session
 
     def undo_item(self) -> None:
         """Roll back the current item alone."""
@@ -225,8 +204,9 @@ class Transaction:
         try:
             if self._connection is not None and not self._savepoint_due:
                 # A session that is in error cannot reach its own savepoint, and has no need to.
-                with suppress(exc.SQLAlchemyError):
-                    self._close_session()
+                if self._sessions:
+                    with suppress(exc.SQLAlchemyError):
+                        self._sessions.close_own()
                 if self._savepoint_open:
                     self.run("ROLLBACK TO SAVEPOINT item")
                 else:
@@ -273,9 +253,9 @@ class Transaction:
         self._leave_sessions()
         checkout, self._checkout, self._connection = self._checkout, None, None
         if checkout is not None:
-            if self._session is not None:
+            if self._sessions:
                 with suppress(Exception):
-                    self._close_session()
+                    self._sessions.close_own()
             checkout.close()
 
     def finish(self, *, committed: bool) -> None:
@@ -304,20 +284,9 @@ class Transaction:
         return ConnectionLost(cause)
 
     def _leave_sessions(self) -> None:
-        """With no stretches left, a rollback sends nothing, and only makes the session forget its writes."""
-        self.stretches.stack.clear()
-        self.stretches.lost_writes = False
-        while self._joined:
-            session, connections = self._joined.popitem()
-            with suppress(Exception):
-                session.rollback()
-            for connection in connections.values():
-                connection.let_go()
-
-    def _close_session(self) -> None:
-        session, self._session = self._session, None
-        if session is not None:
-            session.end()
+        self.stretches.clear()
+        if self._sessions:
+            self._sessions.release_joined()
 
     def _undo_from(self, follow_ups: int, undos: int) -> None:
         del self._follow_ups[follow_ups:]

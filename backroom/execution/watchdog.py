@@ -25,12 +25,11 @@ class Watchdog:
         now = monotonic()
         attempts = [attempt for lane in self._lanes for attempt in lane.attempts()]
         for attempt in attempts:
-            if (context := attempt.context) is None:
+            if attempt.context is None:
                 continue
             if attempt.stop is None:
-                works = attempt.works if attempt.task.bulk else [context._work]
-                waiting = (work.item.id for work in works if work.ending is Ending.UNSTARTED)
-                if self._site.cancelled and not self._site.cancelled.isdisjoint(waiting):
+                cancelled = self._site.cancelled
+                if cancelled and any(work.item.id in cancelled for work in attempt.in_handler()):
                     ask_to_stop(attempt, Stop.CANCEL)
                 elif now > attempt.deadline:
                     ask_to_stop(attempt, Stop.TIMEOUT)

@@ -98,6 +98,17 @@ class Attempt(msgspec.Struct, eq=False):
     error: BaseException | None = None
     """The last one that a work of it failed with."""
 
+    def in_handler(self) -> list[Work]:
+        """The works that its handler is running now. Any thread may ask."""
+        if (context := self.context) is None:
+            return []
+        works = self.works if self.task.bulk else [context._work]
+        return [work for work in works if work.ending is Ending.UNSTARTED]
+
+    def note_cancels(self, item_ids: set[str]) -> None:
+        self.site.cancelled |= item_ids
+        self.stop = self.stop or Stop.CANCEL
+
     def set_deadline(self, deadline: float) -> None:
         self.deadline = self.site.deadlines[self.slot] = deadline
 

@@ -43,10 +43,15 @@ _RELEASE = Sql("""
     WHERE id IN :ids AND token = :token""")
 _HELD_BY = Sql("SELECT id, token FROM backroom_items WHERE state = 'running' AND worker = :worker")
 _ARGS = Sql("SELECT args FROM backroom_items WHERE id = :id")
-_CHECKPOINT = Sql("""
+_STEP = """
     UPDATE backroom_items SET token = :token, step = :step, result = :result, attempts = 0, error = NULL,
         trace = :trace, started = :started, expires = NULL, deaths = 0
-    WHERE id = :id AND token = :old""")
+    WHERE id = :id AND token = :old RETURNING"""
+# SQLite keeps cancel requests in another file.
+_CHECKPOINT = Sql(
+    f"{_STEP} EXISTS (SELECT FROM backroom_cancels WHERE app = backroom_items.app AND item_id = :id)",
+    sqlite=f"{_STEP} false",
+)
 _PARK = Sql("""
     UPDATE backroom_items SET state = 'parked', route = task, token = NULL, worker = NULL WHERE id = :id""")
 
@@ -90,23 +95,13 @@ def load_args(connection: Connection, item_id: str) -> bytes | None:
     return _ARGS(connection, id=item_id).scalar()
 
 
-def checkpoint(connection: Connection, item: Item, token: int | None) -> int | None:
-    """Store a running row's step and result, and return its new token, or None if the guard fails.
+def checkpoint(connection: Connection, item: Item, token: int | None, new_token: int) -> bool | None:
+    """Store a running row's step and result. Say whether a cancel is asked for, or None if the guard fails.
 
     The token changes so that, if the answer to the commit is lost, the older step cannot be written back.
     """
-    new_token = ids.token()
-    changed = _CHECKPOINT(
-        connection,
-        id=item.id,
-        old=token,
-        token=new_token,
-        step=item.step,
-        result=item.result,
-        trace=item.trace,
-        started=item.started,
-    )
-    return new_token if changed.rowcount else None
+    step = {"step": item.step, "result": item.result, "trace": item.trace, "started": item.started}
+    return _CHECKPOINT(connection, id=item.id, old=token, token=new_token, **step).scalar()
 
 
 def park(connection: Connection, item_id: str) -> None:

@@ -10,7 +10,7 @@ import msgspec
 
 from backroom import values
 from backroom.backend import Backend
-from backroom.items import lookup, model, rows, signals, waiting
+from backroom.items import lookup, masking, model, rows, signals, waiting
 from backroom.items.model import AttemptRecord, Item
 from backroom.items.signals import Running
 from backroom.values import Duration
@@ -111,10 +111,7 @@ class ItemInfo:
         shown = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         later = ("args", "result", "meta", "files", "step", "trace", "waiting_for")
         shown |= {name: getattr(self, name) for name in later}
-        try:
-            shown["args"] = msgspec.json.decode(self.raw_args)
-        except (msgspec.DecodeError, ValueError, RecursionError):
-            shown["args"] = self.raw_args.decode(errors="backslashreplace")
+        shown["args"] = masking.plain_arguments(self.raw_args)
         return dict(msgspec.to_builtins(shown))
 
     def __repr__(self) -> str:

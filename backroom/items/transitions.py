@@ -46,6 +46,13 @@ def postponed(item: Item, due: float) -> Item:
     return _with_deaths(item, item.deaths, state=READY, due=due, expires=None)
 
 
+def stepped(item: Item, result: bytes | None, now: float) -> Item:
+    """It goes on to its next step, with fresh attempts."""
+    return replace(
+        item, step=item.step + 1, result=result, attempts=0, deaths=0, error=None, expires=None, started=now
+    )
+
+
 def failed(
     item: Item,
     task: TaskSpec,

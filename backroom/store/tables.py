@@ -366,7 +366,6 @@ audit = Table(
     Index("backroom_audit_target", "app", "target", "id"),
 )
 
-ACCESS_TABLES = (users, credentials, signing_keys, login_tries, audit)
 census = Table(
     "backroom_census",
     metadata,
@@ -375,4 +374,5 @@ census = Table(
     Column("body", LargeBinary, nullable=False),
 )
 
+ACCESS_TABLES = (users, credentials, signing_keys, login_tries, audit)
 SIGNAL_TABLES = (census, *ACCESS_TABLES, reports, cancels)

@@ -299,3 +299,14 @@ def test_pytest_finds_the_fixture(tmp_path):
         [sys.executable, "-m", "pytest", *others], cwd=tmp_path, capture_output=True, text=True
     )
     assert "1 passed" in done.stdout, done.stdout + done.stderr
+
+
+def test_an_item_that_ends_while_a_list_is_read_is_listed_once(tmp_path):
+    bg = Backroom("listed", dir=tmp_path)
+    task = bg.task(name="nothing")(lambda ctx: None)
+    with bg.testing() as kit:
+        item_id = task.using(label="mine").enqueue()
+        listed = bg.items(label="mine")
+        assert next(listed).id == item_id
+        kit.drain()
+        assert list(listed) == []

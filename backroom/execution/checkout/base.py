@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, PoolProxiedConnection, exc
 
-from backroom.execution import tracer
 from backroom.execution.connection import GuardedConnection
 from backroom.execution.work import Attempt
 from backroom.store.database import is_outage
@@ -43,8 +42,6 @@ class Checkout(ABC):
             raise
         finally:
             attempt.set_deadline(monotonic() + left)
-        if attempt.began < attempt.site.tracer.until:
-            tracer.time_statements(attempt, self.connection)
 
     @property
     @abstractmethod

@@ -7,7 +7,8 @@ from typing import Any
 from sqlalchemy import Connection
 
 from backroom.errors import Fail
-from backroom.execution.attempt import checkpoint, look_for_cancel
+from backroom.execution.attempt import look_for_cancel
+from backroom.execution.checkpoint import checkpoint
 from backroom.execution.context import Context
 from backroom.execution.transaction import transaction_of
 from backroom.items import lookup

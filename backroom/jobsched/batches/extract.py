@@ -11,7 +11,7 @@ from typing import IO, Any
 from sqlalchemy import Connection
 
 from backroom.errors import Fail
-from backroom.execution.attempt import checkpoint
+from backroom.execution.checkpoint import checkpoint
 from backroom.execution.context import Context
 from backroom.execution.transaction import transaction_of
 from backroom.items import files

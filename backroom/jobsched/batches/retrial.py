@@ -6,7 +6,7 @@ from sqlalchemy import exc
 
 from backroom.errors import Fail
 from backroom.execution import outcomes
-from backroom.execution.attempt import checkpoint
+from backroom.execution.checkpoint import checkpoint
 from backroom.execution.context import Context
 from backroom.execution.transaction import transaction_of
 from backroom.jobsched.batches import packing, pages, runs, snapshot, todos

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import Connection
 
-from backroom.execution.attempt import checkpoint
+from backroom.execution.checkpoint import checkpoint
 from backroom.execution.context import Context
 from backroom.execution.transaction import transaction_of
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from backroom.errors import Fail
 from backroom.execution import outcomes
-from backroom.execution.attempt import checkpoint
+from backroom.execution.checkpoint import checkpoint
 from backroom.execution.context import Context
 from backroom.execution.transaction import Transaction, transaction_of
 from backroom.execution.work import Stop
