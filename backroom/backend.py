@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from sqlalchemy import Engine, event
 
@@ -32,7 +32,7 @@ class Backend:
         self.catalog = catalog
         self.worker_id: str | None = None
         self._engine = settings.database if isinstance(settings.database, Engine) else None
-        self._borrowed: dict[object, object] = {}
+        self._borrowed: dict[object, Any] = {}
         self.forget()
         _backends.add(self)
 
@@ -60,13 +60,12 @@ class Backend:
 
     def shared(self, key: object, make: Callable[[], T]) -> T:
         """The one object under this key in this process. `make` must not do I/O."""
-        found = self._shared.get(key)
+        found: T | None = self._shared.get(key)
         if found is None:
             with self._lock:
-                if key not in self._shared:
-                    self._shared[key] = make()
-                found = self._shared[key]
-        return cast(T, found)
+                if (found := self._shared.get(key)) is None:
+                    found = self._shared[key] = make()
+        return found
 
     def reconfigure(self, settings: Settings) -> None:
         if self._borrowed:

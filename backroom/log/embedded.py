@@ -11,9 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from sqlite3 import Connection
-from typing import NamedTuple
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
 from backroom import doorbell
 from backroom.log.base import Appended, Batch, Bounds, MissingTopic, Partition, Reader, Topic
@@ -30,11 +29,12 @@ _EXTENTS = f"""
         (SELECT max(place) FROM runs WHERE place > slot * {_SLOT} AND place < (slot + 1) * {_SLOT}) % {_SLOT},
         start
     ) FROM partitions WHERE topic = ?"""
+_EXTENT = f"{_EXTENTS} AND number = ?"
 _pack = msgpack.Encoder().encode
 _unpack = msgpack.Decoder(list[bytes]).decode
 
 
-class _Extent(NamedTuple):
+class _Extent(Struct):
     number: int
     base: int
     incarnation: str
@@ -206,7 +206,7 @@ def _extents(db: Connection, topic: str) -> dict[int, _Extent]:
 
 
 def _extent(db: Connection, partition: Partition) -> _Extent | None:
-    row = db.execute(_EXTENTS + " AND number = ?", partition).fetchone()
+    row = db.execute(_EXTENT, partition).fetchone()
     return _Extent(*row) if row else None
 
 

@@ -1,6 +1,6 @@
 """What both logs do alike: cutting records into writes, and the rules of reading."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from backroom.errors import LimitExceeded, Unavailable
 from backroom.log.base import MAX_RECORD_BYTES, Batch, Partition
@@ -13,10 +13,7 @@ _FRAMING_BYTES = 10
 
 def runs(values: Sequence[bytes]) -> list[Sequence[bytes]]:
     """Cut values into runs of at most RUN_BYTES. A larger value is a run of its own."""
-    return list(_runs(values)) if values else []
-
-
-def _runs(values: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+    cut = []
     first = filled = 0
     for index, size in enumerate(map(len, values)):
         filled += size + _FRAMING_BYTES
@@ -24,9 +21,9 @@ def _runs(values: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
             if size > MAX_RECORD_BYTES:
                 raise LimitExceeded(f"A log record holds at most {MAX_RECORD_BYTES:,} bytes, not {size:,}.")
             if index:
-                yield values[first:index]
+                cut.append(values[first:index])
             first, filled = index, size + _FRAMING_BYTES
-    yield values[first:]
+    return [*cut, values[first:]] if values else []
 
 
 def empty(partition: Partition, offset: int, *, missing: bool = False) -> Batch:

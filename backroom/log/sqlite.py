@@ -29,6 +29,14 @@ _TABLES = (
     "CREATE TABLE runs (place INTEGER PRIMARY KEY, records BLOB NOT NULL)",
     f"PRAGMA user_version = {FORMAT}",
 )
+_PRAGMAS = (
+    # A small append syncs two or three whole pages. Pages smaller than this would slow large appends.
+    "page_size=2048",
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "secure_delete=0",
+    "journal_size_limit=16777216",
+)
 _WRONG_SETUP = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_READONLY)
 
 
@@ -36,7 +44,7 @@ class LogFile:
     """Threads take turns on it. It opens on first use, and again after a fork or if the file is replaced."""
 
     def __init__(self, path: Path, timeout: float) -> None:
-        self._path = path
+        self._path = str(path)
         self._timeout = timeout
         self._lock = threading.RLock()
         self._db: sqlite3.Connection | None = None
@@ -57,47 +65,37 @@ class LogFile:
                 self._db = None
 
     def _transact(self, begin: str, work: Callable[[sqlite3.Connection], T]) -> T:
-        deadline = time.monotonic() + self._timeout
-        if not self._lock.acquire(timeout=self._timeout):
+        """`work` is called again for as long as its first statement finds the file locked."""
+        # SQLite's own wait backs off to 100 ms, which starves a writer among busy ones, and it does
+        # not cover the switch to WAL.
+        deadline, pause = time.monotonic() + self._timeout, 0.0002
+        if not self._lock.acquire(True, self._timeout):
             raise Unavailable(
                 f"The embedded log {self._path} stayed locked for {self._timeout:g} s.", service="log"
             )
-        committing = False
         try:
-            with self._begin(begin, deadline) as db:
-                result = work(db)
-                committing = True
-            return result
-        except (sqlite3.Error, OSError) as error:
-            raise self._explained(error, committing) from error
+            while True:
+                committing = False
+                try:
+                    with self._connection() as db:
+                        db.execute(begin)
+                        result = work(db)
+                        committing = True
+                    return result
+                except (sqlite3.Error, OSError) as error:
+                    if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() + pause > deadline:
+                        raise self._explained(error, committing) from error
+                time.sleep(pause)
+                pause = min(pause * 1.5, 0.005)
         finally:
             self._lock.release()
-
-    def _begin(self, begin: str, deadline: float) -> sqlite3.Connection:
-        # SQLite's own wait backs off to 100 ms, which starves a writer among busy ones, and it does
-        # not cover the switch to WAL.
-        pause = 0.0002
-        while True:
-            try:
-                db = self._connection()
-                db.execute(begin)
-                if begin == "BEGIN":
-                    db.execute("PRAGMA user_version").fetchone()  # Takes the read lock while we can retry.
-                return db
-            except sqlite3.OperationalError as error:
-                if self._db is not None:
-                    self._db.rollback()
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() + pause > deadline:
-                    raise
-            time.sleep(pause)
-            pause = min(pause * 1.5, 0.005)
 
     def _connection(self) -> sqlite3.Connection:
         # A write to a deleted file would be acknowledged and never read.
         if self._db is not None and self._inode == _inode(self._path):
             return self._db
         self.close()
-        make_folder(self._path.parent)
+        make_folder(Path(self._path).parent)
         db = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
         try:
             self._prepare(db)
@@ -108,12 +106,7 @@ class LogFile:
         return db
 
     def _prepare(self, db: sqlite3.Connection) -> None:
-        for pragma in (
-            "journal_mode=WAL",
-            "synchronous=FULL",
-            "secure_delete=0",
-            "journal_size_limit=16777216",
-        ):
+        for pragma in _PRAGMAS:
             db.execute(f"PRAGMA {pragma}").fetchall()
         if _format(db) == 0:
             with db:
@@ -147,7 +140,7 @@ def _format(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _inode(path: Path) -> int:
+def _inode(path: str) -> int:
     try:
         return os.stat(path).st_ino
     except FileNotFoundError:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import msgspec
 
@@ -41,7 +42,7 @@ class Options:
     extras: bytes | None = None
     files: Mapping[str, Source] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def need_row(self) -> bool:
         return bool(self.timing or self.files or self.unique or self.owner or self.label)
 
@@ -49,7 +50,7 @@ class Options:
 PLAIN = Options()
 
 
-class Chunk(NamedTuple):
+class Chunk(msgspec.Struct):
     args: list[bytes]
     keys: list[str]
 
@@ -106,11 +107,12 @@ def _extras(backend: Backend, meta: object, file_names: list[str]) -> bytes | No
     return extras
 
 
+def submit_one(backend: Backend, task: TaskSpec, call: Any, options: Options) -> str:
+    return _submit_chunk(backend, task, _chunk_of(backend, task, call), options)[0]
+
+
 def submit(backend: Backend, task: TaskSpec, calls: Iterable[Any], options: Options) -> list[str]:
     """Enqueue each call. A list is checked whole before any of it is sent; a stream, a chunk at a time."""
-    if trace_context := telemetry.current_context():
-        extras = msgspec.json.decode(options.extras or b"{}", type=dict[str, msgspec.Raw])
-        options = replace(options, extras=values.to_json({**extras, "trace_context": trace_context}))
     chunks: Iterable[Chunk] = _chunks(backend, task, calls)
     if isinstance(calls, Sized):
         chunks = list(chunks)
@@ -128,13 +130,17 @@ def submit(backend: Backend, task: TaskSpec, calls: Iterable[Any], options: Opti
 
 def check(backend: Backend, task: TaskSpec, call: Mapping[str, Any]) -> bytes:
     """Refuse a call as `submit` would, or return its arguments as they would be stored."""
-    [chunk] = _chunks(backend, task, [call])
-    return chunk.args[0]
+    return _chunk_of(backend, task, call).args[0]
 
 
 def prepare(backend: Backend, task: TaskSpec, call: Any, options: Options) -> Submission:
     """One checked call, as a row for the caller to insert."""
-    return _submission(backend, task, next(_chunks(backend, task, [call])), options, None)
+    return _submission(backend, task, _chunk_of(backend, task, call), options, None)
+
+
+def _chunk_of(backend: Backend, task: TaskSpec, call: Any) -> Chunk:
+    data, typed = task.codec.encode(call)
+    return Chunk([data], [_key(backend, task.key(typed))] if task.key else [])
 
 
 def _chunks(backend: Backend, task: TaskSpec, calls: Iterable[Any]) -> Iterator[Chunk]:
@@ -143,7 +149,7 @@ def _chunks(backend: Backend, task: TaskSpec, calls: Iterable[Any]) -> Iterator[
         data, typed = encode(call)
         chunk.args.append(data)
         if key_of is not None:
-            chunk.keys.append(texts.checked("key", key_of(typed), backend.settings.max_key_bytes))
+            chunk.keys.append(_key(backend, key_of(typed)))
         size += len(data)
         if size > _CHUNK_BYTES or len(chunk.args) == _CHUNK_ITEMS:
             yield chunk
@@ -152,7 +158,14 @@ def _chunks(backend: Backend, task: TaskSpec, calls: Iterable[Any]) -> Iterator[
         yield chunk
 
 
+def _key(backend: Backend, value: object) -> str:
+    return texts.checked("key", value, backend.settings.max_key_bytes)
+
+
 def _submit_chunk(backend: Backend, task: TaskSpec, chunk: Chunk, options: Options) -> list[str]:
+    if trace_context := telemetry.current_context():
+        extras = msgspec.json.decode(options.extras or b"{}", type=dict[str, msgspec.Raw])
+        options = replace(options, extras=values.to_json({**extras, "trace_context": trace_context}))
     handler = context.active()
     if handler and handler._notes:
         handler._notes.mark(

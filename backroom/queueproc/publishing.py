@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from backroom.backend import Backend
 from backroom.errors import ConfigurationError
-from backroom.items import records, streams
+from backroom.items import ids, records, streams
 from backroom.items.partitions import PartitionRow
 
 _turns = itertools.count(random.randrange(1 << 16))
@@ -23,24 +23,26 @@ def publish(backend: Backend, queue: str, values: Sequence[bytes], keys: Sequenc
             raise ConfigurationError(why)
     places = _by_key(keys, len(found)) if keys else _in_runs(len(values), len(found))
     ends: dict[str, int] = backend.shared(publish, dict)
-    # Read before the append, because another thread may append meanwhile.
-    least = {number: ends.get(found[number].id, found[number].position) for number in places}
-    appended = backend.log.append(
-        found[0].topic, {number: [values[i] for i in indexes] for number, indexes in places.items()}
-    )
-    if appended.incarnation != found[0].incarnation:
-        found = streams.partitions_of(backend, queue, refresh=True)
-        if appended.incarnation != found[0].incarnation or len(found) <= max(places):
-            _halt(backend, found[0], "was deleted and made again")
-    elif any(appended.offsets[number][0] < least[number] for number in places):
-        _halt(backend, found[0], "lost records that it had acknowledged")
-    ids = [""] * len(values)
+    sent, least = {}, {}
     for number, indexes in places.items():
+        sent[number] = list(map(values.__getitem__, indexes))
+        # Read before the append, because another thread may append meanwhile.
+        least[number] = ends.get(found[number].id, found[number].position)
+    incarnation, offsets = backend.log.append(found[0].topic, sent)
+    if incarnation != found[0].incarnation:
+        found = streams.partitions_of(backend, queue, refresh=True)
+        if incarnation != found[0].incarnation or len(found) <= max(places):
+            _halt(backend, found[0], "was deleted and made again")
+        least.clear()
+    named = [""] * len(values)
+    for number, indexes in places.items():
+        if offsets[number][0] < least.get(number, 0):
+            _halt(backend, found[0], "lost records that it had acknowledged")
         partition = found[number].id
-        ends[partition] = appended.offsets[number][-1] + 1
-        for index, offset in zip(indexes, appended.offsets[number], strict=True):
-            ids[index] = f"{partition}-{offset:012d}"
-    return ids
+        ends[partition] = offsets[number][-1] + 1
+        for index, offset in zip(indexes, offsets[number], strict=True):
+            named[index] = ids.in_log(partition, offset)
+    return named
 
 
 def _halt(backend: Backend, row: PartitionRow, what: str) -> NoReturn:
@@ -59,7 +61,8 @@ def _by_key(keys: Sequence[str], partitions: int) -> dict[int, Sequence[int]]:
 
 
 def _in_runs(count: int, partitions: int) -> dict[int, Sequence[int]]:
-    size = -(-count // partitions)
-    first = next(_turns)
-    runs = [range(start, min(start + size, count)) for start in range(0, count, size)]
-    return {(first + turn) % partitions: run for turn, run in enumerate(runs)}
+    size, turn = -(-count // partitions), next(_turns)
+    places: dict[int, Sequence[int]] = {}
+    for start in range(0, count, size):
+        places[(turn + len(places)) % partitions] = range(start, min(start + size, count))
+    return places

@@ -45,7 +45,7 @@ class Submitter(Control):
         return derived
 
     def _submit_one(self, arguments: dict[str, Any]) -> str:
-        return enqueue.submit(self._backend, self._spec, (arguments,), self._options)[0]
+        return enqueue.submit_one(self._backend, self._spec, arguments, self._options)
 
     def _submit_many(self, calls: Iterable[Mapping[str, Any]]) -> list[str]:
         if self._options.unique or self._options.files:
