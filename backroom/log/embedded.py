@@ -24,11 +24,12 @@ _SLOT = 2**44
 # A writer can die between its commit and its ring.
 _LOOK_ANYWAY = 1.0
 _RUNS_PER_DELETE = 500
-_EXTENTS = f"""
-    SELECT number, slot * {_SLOT}, incarnation, start, coalesce(
-        (SELECT max(place) FROM runs WHERE place > slot * {_SLOT} AND place < (slot + 1) * {_SLOT}) % {_SLOT},
-        start
-    ) FROM partitions WHERE topic = ?"""
+_LAST_PLACE = f"SELECT max(place) FROM runs WHERE place > slot * {_SLOT} AND place < (slot + 1) * {_SLOT}"
+_END = f"coalesce(({_LAST_PLACE}) % {_SLOT}, start)"
+_APPEND = f"""
+    INSERT INTO runs SELECT slot * {_SLOT} + {_END} + ?, ?
+    FROM partitions WHERE topic = ? AND number = ? AND incarnation = ?"""
+_EXTENTS = f"SELECT number, slot * {_SLOT}, incarnation, start, {_END} FROM partitions WHERE topic = ?"
 _EXTENT = f"{_EXTENTS} AND number = ?"
 _pack = msgpack.Encoder().encode
 _unpack = msgpack.Decoder(list[bytes]).decode
@@ -48,6 +49,8 @@ class EmbeddedLog:
         self._bell = settings.dir / "bells" / "log"
         self._writing = self._file()
         self._reading = self._file()
+        self._written: dict[str, str] = {}
+        """The incarnation that each topic had at the last append."""
 
     def identity(self) -> str:
         return self._reading.read(_identity)
@@ -80,6 +83,27 @@ class EmbeddedLog:
         doorbell.ring(self._bell)
 
     def append(self, topic: str, values: Mapping[int, Sequence[bytes]]) -> Appended:
+        if len(values) == 1:
+            [(number, each)] = values.items()
+            appended = self._append_one_run(topic, number, each) or self._append_all(topic, values)
+            doorbell.ring(self._bell, f"{topic} {number}")
+        else:
+            appended = self._append_all(topic, values)
+            doorbell.ring(self._bell, topic)
+        return appended
+
+    def _append_one_run(self, topic: str, number: int, values: Sequence[bytes]) -> Appended | None:
+        """Most appends need only one statement, provided that the topic is still the one last written."""
+        incarnation = self._written.get(topic)
+        if incarnation is None or len(runs(values)) != 1:
+            return None
+        added = self._writing.write_one(_APPEND, (len(values), _pack(values), topic, number, incarnation))
+        if not added.rowcount:
+            return None
+        end = (added.lastrowid or 0) % _SLOT
+        return Appended(incarnation, {number: range(end - len(values), end)})
+
+    def _append_all(self, topic: str, values: Mapping[int, Sequence[bytes]]) -> Appended:
         packed = {number: [(len(run), _pack(run)) for run in runs(each)] for number, each in values.items()}
 
         def insert(db: Connection) -> Appended:
@@ -93,12 +117,10 @@ class EmbeddedLog:
                     end += count
                     db.execute("INSERT INTO runs VALUES (?, ?)", (extent.base + end, records))
                 offsets[number] = range(extent.end, end)
-                incarnation = extent.incarnation
+                incarnation = self._written[topic] = extent.incarnation
             return Appended(incarnation, offsets if packed else {})
 
-        appended = self._writing.write(insert)
-        doorbell.ring(self._bell, f"{topic} {next(iter(packed))}" if len(packed) == 1 else topic)
-        return appended
+        return self._writing.write(insert)
 
     def bounds(self, topic: str) -> dict[int, Bounds]:
         extents = self._reading.read(partial(_extents, topic=topic))

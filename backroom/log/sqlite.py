@@ -58,13 +58,17 @@ class LogFile:
     def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         return self._transact("BEGIN IMMEDIATE", work)
 
+    def write_one(self, statement: str, parameters: tuple[object, ...]) -> sqlite3.Cursor:
+        """One statement that commits by itself."""
+        return self._transact(None, lambda db: db.execute(statement, parameters))
+
     def close(self) -> None:
         with self._lock:
             if self._db is not None:
                 self._db.close()
                 self._db = None
 
-    def _transact(self, begin: str, work: Callable[[sqlite3.Connection], T]) -> T:
+    def _transact(self, begin: str | None, work: Callable[[sqlite3.Connection], T]) -> T:
         """`work` is called again for as long as its first statement finds the file locked."""
         # SQLite's own wait backs off to 100 ms, which starves a writer among busy ones, and it does
         # not cover the switch to WAL.
@@ -77,7 +81,11 @@ class LogFile:
             while True:
                 committing = False
                 try:
-                    with self._connection() as db:
+                    db = self._connection()
+                    if begin is None:
+                        committing = True
+                        return work(db)
+                    with db:
                         db.execute(begin)
                         result = work(db)
                         committing = True
