@@ -64,4 +64,3 @@ class Status(msgspec.Struct, kw_only=True):
     """Items wait that must run alone, in a solo worker."""
     problems: dict[str, str] = {}
     """A message for each service, by name, that does not answer."""
-    metrics: bytes = b""

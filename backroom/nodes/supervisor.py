@@ -49,12 +49,11 @@ class Supervisor:
         workers: int,
         command: list[str],
         url: str = "",
-        on_worker_exit: Callable[[str, Status], None] | None = None,
     ) -> None:
         if workers != 0:
             values.count("workers", workers)
         self.name = node_name(name)
-        self.on_worker_exit = on_worker_exit
+        self.on_worker_exit: Callable[[str, Status], None] | None = None
         """Gets each ended worker's id and last status, on the main thread, once `statuses` is without it."""
         self._settings = settings
         self._service = registry.service
@@ -75,7 +74,6 @@ class Supervisor:
         self._turned = time.monotonic()
         self._signals = 0
         self._stopping = False
-        self._restarting = False
         self._workers_ready = False
         self._failed = False
 
@@ -112,11 +110,6 @@ class Supervisor:
         self._stopping = True
         self._bell.ring()
 
-    def restart_workers(self) -> None:
-        """Start new workers, while the present ones finish and leave."""
-        self._restarting = True
-        self._bell.ring()
-
     def health(self) -> Health:
         now = time.monotonic()
         problems: dict[str, str] = {}
@@ -140,10 +133,9 @@ class Supervisor:
         crew.watch(now)
         if not self._stopping and (crew.cannot_start or self._membership.refused):
             self._give_up()
-        if self._stopping or self._restarting:
-            self._restarting = False
+        if self._stopping:
             crew.dismiss(now)
-        if not self._stopping:
+        else:
             crew.fill(now)
         self._membership.list_workers(tuple(child.entry(now) for child in crew.children))
         self._workers_ready = crew.ready(now)

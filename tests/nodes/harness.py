@@ -40,6 +40,10 @@ def entry(name="web-1", **fields):
     return NodeEntry(**{"id": secrets.token_hex(8), "name": name, "roles": ("background",)} | fields)
 
 
+def assign(registry, name, assignment):
+    registry.amend(name, lambda _: assignment)
+
+
 class Site:
     def __init__(self, folder, zookeeper=None):
         self.folder = folder

@@ -1,4 +1,4 @@
-"""A node of scripted workers. It shows its health in FOLDER/health, and SIGHUP restarts its workers."""
+"""A node of scripted workers. It shows its health in FOLDER/health."""
 
 import json
 import logging
@@ -32,20 +32,18 @@ supervisor = Supervisor(
     command=options["command"]
     or [sys.executable, str(Path(__file__).with_name("scripted_worker.py")), str(folder)],
     url="http://127.0.0.1:1",
-    on_worker_exit=lambda worker_id, status: exits.update({worker_id: status.metrics.decode()[:100]}),
 )
+supervisor.on_worker_exit = lambda worker_id, status: exits.update({worker_id: status})
 
 
 def show():
     while True:
-        sizes = {worker_id: len(status.metrics) for worker_id, status in supervisor.statuses().items()}
-        state = vars(supervisor.health()) | {"metrics": sizes, "exits": dict(exits)}
+        state = vars(supervisor.health()) | {"exits": dict(exits)}
         (folder / "draft").write_bytes(msgspec.json.encode(state))
         (folder / "draft").replace(folder / "health")
         time.sleep(0.03)
 
 
-signal.signal(signal.SIGHUP, lambda *_: supervisor.restart_workers())
 signal.signal(signal.SIGUSR1, lambda *_: supervisor.stop())
 threading.Thread(target=show, daemon=True).start()
 code = supervisor.run()

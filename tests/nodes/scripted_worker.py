@@ -56,5 +56,4 @@ while not (link.stopping and obedient):
         exec(code)
     show()
     time.sleep(0.03)
-status.metrics = b"last words"
 link.report_now()

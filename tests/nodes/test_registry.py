@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from backroom.errors import ConfigurationError
 from backroom.nodes.model import Assignment, WorkerEntry
 from backroom.nodes.node import live_nodes
-from tests.nodes.harness import entry, until
+from tests.nodes.harness import assign, entry, until
 
 
 def test_a_new_app_has_nothing(site):
@@ -29,7 +29,7 @@ def test_each_change_is_in_the_next_read(site):
     assert site.registry.nodes() == [node]
     for number in range(50):
         node = replace(node, workers=(WorkerEntry("w", number, True),))
-        site.registry.assign(node.name, Assignment(roles=(str(number),)))
+        assign(site.registry, node.name, Assignment(roles=(str(number),)))
         before = time.monotonic()
         reading = writer.renew(node)
         assert before <= reading.as_of <= time.monotonic() and before < reading.lease <= time.monotonic() + 10
@@ -44,7 +44,7 @@ def test_each_change_is_in_the_next_read(site):
 def test_closing_removes_entries_and_keeps_assignments(site):
     writer, node = site.open(), entry()
     writer.register(node)
-    writer.assign("web-1.example.com", Assignment(roles=(), draining=True))
+    assign(writer, "web-1.example.com", Assignment(roles=(), draining=True))
     writer.close()
     until(lambda: site.registry.nodes() == [], 5)
     assert writer.renew(node) is None
@@ -56,7 +56,7 @@ def test_apps_are_apart_and_a_name_can_be_there_twice(site):
     twins = sorted([entry(), entry()], key=lambda node: node.id)
     for node in twins:
         site.registry.register(node)
-    site.registry.assign("web-1", Assignment(draining=True))
+    assign(site.registry, "web-1", Assignment(draining=True))
     other = site.open(f"{site.app}-other")
     assert (other.nodes(), other.assignment("web-1")) == ([], Assignment())
     assert site.registry.nodes() == twins
@@ -81,7 +81,7 @@ def test_a_forked_child_has_its_own_connection(site):
     site.registry.register(node)
     if not (pid := os.fork()):
         try:
-            site.registry.assign("child", Assignment(roles=(site.registry.nodes()[0].id,)))
+            assign(site.registry, "child", Assignment(roles=(site.registry.nodes()[0].id,)))
             site.registry.close()
         finally:
             os._exit(0)
@@ -93,11 +93,11 @@ def test_a_forked_child_has_its_own_connection(site):
 @pytest.mark.parametrize("name", ["", "..", "a/b", "a b", "x" * 201, None])
 def test_a_bad_name_is_refused(site, name):
     with pytest.raises(ConfigurationError, match="name of a node"):
-        site.registry.assign(name, Assignment())
+        assign(site.registry, name, Assignment())
 
 
 def test_a_newer_format_is_refused(site):
-    site.open().assign("web-1", Assignment(version=2))
+    assign(site.open(), "web-1", Assignment(version=2))
     site.open().register(entry(version=2))
     for _ in range(2):
         for read in (site.registry.nodes, lambda: site.registry.assignment("web-1")):
@@ -139,7 +139,7 @@ def test_an_embedded_node_returns_after_its_files_are_deleted(embedded):
 
 @pytest.mark.parametrize("data", [b"", b"\xff\xfe", b"[]", b'{"version": 1, "roles": 3}'])
 def test_a_damaged_file_is_named(embedded, data):
-    embedded.registry.assign("web-1", Assignment())
+    assign(embedded.registry, "web-1", Assignment())
     [path] = embedded.folder.rglob("web-1.json")
     path.write_bytes(data)
     with pytest.raises(ConfigurationError, match=r"web-1\.json is not what Backroom wrote.*Delete it"):

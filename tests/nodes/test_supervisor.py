@@ -123,9 +123,10 @@ def test_a_dead_worker_is_replaced_and_its_last_report_kept(embedded):
     node = embedded.start()
     for number in range(4):
         [worker] = node.workers
-        node.order(worker, f"status.metrics = b'n{number}'; link.report_now(); os._exit(3)")
+        node.order(worker, f"status.problems = dict(last='{number}'); link.report_now(); os._exit(3)")
         node.replacement(worker)
-        until(lambda: node.health["exits"].get(worker.id) == f"n{number}")  # noqa: B023
+        last = until(lambda: node.health["exits"].get(worker.id))  # noqa: B023
+        assert last["problems"] == {"last": str(number)}
     assert node.log.count("exited with code 3") == 4
 
 
@@ -154,23 +155,21 @@ def test_a_leaving_worker_is_replaced_while_it_finishes_and_has_a_deadline(embed
     assert "did not finish" in node.log
 
 
-def test_sigterm_to_a_worker_and_a_restart_are_graceful(embedded):
+def test_sigterm_to_a_worker_is_graceful(embedded):
     node = embedded.start()
     [first] = node.workers
     os.kill(first.pid, signal.SIGTERM)
     second = node.replacement(first)
-    node.process.send_signal(signal.SIGHUP)
-    third = node.replacement(first, second)
-    until(lambda: node.health["exits"] == {first.id: "last words", second.id: "last words"})
-    until(lambda: node.workers == [third])
+    assert until(lambda: node.health["exits"])[first.id]["leaving"]
+    until(lambda: node.workers == [second])
     assert node.log == ""
 
 
-def test_a_reload_of_broken_code_keeps_the_node_up(embedded):
+def test_a_replacement_with_broken_code_keeps_the_node_up(embedded):
     node = embedded.start()
     [worker] = node.workers
     (node.folder / "start.py").write_text("sys.exit(1)")
-    node.process.send_signal(signal.SIGHUP)
+    os.kill(worker.pid, signal.SIGTERM)
     until(lambda: node.starts > 4)
     assert node.health["alive"] and not node.health["ready"]
     (node.folder / "start.py").write_text("")
@@ -211,9 +210,10 @@ def test_a_worker_that_hangs_with_no_deadline_is_killed(embedded):
 
 
 def test_workers_lose_their_lease_under_a_frozen_supervisor_and_are_not_blamed(embedded):
-    node = embedded.start(zookeeper_timeout=1, on_start="status.metrics = bytes(3_000_000)")
+    node = embedded.start(zookeeper_timeout=1)
     [worker] = node.workers
-    until(lambda: node.health["metrics"] == {worker.id: 3_000_000})
+    node.order(worker, "status.problems = {'more than a socket holds': 'x' * 3_000_000}")
+    until(lambda: [len(each) for each in node.health["problems"].values()] == [3_000_000])
     node.process.send_signal(signal.SIGSTOP)
     until(lambda: not node.state(worker)["changes"][-1]["leased"])
     node.process.send_signal(signal.SIGCONT)

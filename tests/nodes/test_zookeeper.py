@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from backroom.errors import Unavailable
 from backroom.nodes.model import Assignment
-from tests.nodes.harness import Site, entry, until
+from tests.nodes.harness import Site, assign, entry, until
 
 
 @pytest.fixture
@@ -30,12 +30,12 @@ def test_changes_made_while_disconnected_and_after_both_apply(site, zookeeper):
     assert health["alive"] and not health["ready"] and zookeeper.address in health["problems"]["zookeeper"]
     until(lambda: not node.view(worker).complete)
     operator = site.open(zookeeper=f"127.0.0.1:{zookeeper.direct_port}")
-    operator.assign("web-1", Assignment(roles=("first",)))
+    assign(operator, "web-1", Assignment(roles=("first",)))
     zookeeper.proxy.start()
 
     until(lambda: node.view(worker).roles == ("first",))
     assert not node.view(worker).complete
-    operator.assign("web-1", Assignment(roles=("second",)))
+    assign(operator, "web-1", Assignment(roles=("second",)))
     until(lambda: node.view(worker).roles == ("second",) and node.health["ready"])
     assert node.entry.id == before.id
     assert node.log.count("is unavailable") == 1 and "kazoo" not in node.log
@@ -58,7 +58,7 @@ def test_a_cut_costs_no_entry_and_no_error_but_is_reported(site, zookeeper):
 def test_nodes_register_again_after_a_wipe(site, zookeeper):
     # The new server is then behind every client, as it is in real life.
     for number in range(100):
-        site.registry.assign("other", Assignment(roles=(str(number),)))
+        assign(site.registry, "other", Assignment(roles=(str(number),)))
     node = site.start(zookeeper_timeout=3)
     before = node.entry
     [worker] = before.workers
@@ -88,10 +88,10 @@ def test_calls_to_a_silent_server_end_and_say_if_they_may_have_written(site, zoo
     registry.nodes()
     zookeeper.freeze()
     with pytest.raises(Unavailable, match="no answer in 2 s") as caught:
-        registry.assign("web-1", Assignment())
+        assign(registry, "web-1", Assignment())
     assert caught.value.maybe_written
     with pytest.raises(Unavailable, match="no answer in 2 s") as caught:
-        registry.assign("web-1", Assignment())
+        assign(registry, "web-1", Assignment())
     assert not caught.value.maybe_written
     zookeeper.thaw()
     until(lambda: registry.nodes() == [])

@@ -11,7 +11,7 @@ import pytest
 
 from backroom.errors import ConfigurationError, Unavailable
 from backroom.nodes.model import Assignment
-from tests.nodes.harness import Site, entry
+from tests.nodes.harness import Site, assign, entry
 from tests.support.services import require
 
 
@@ -41,12 +41,12 @@ def test_a_node_runs_with_tls_and_a_password_that_no_log_shows(secured, secured_
 )
 def test_only_the_user_reads_and_writes(secured, wrong):
     secured.registry.register(entry())
-    secured.registry.assign("web-1", Assignment())
+    assign(secured.registry, "web-1", Assignment())
     stranger = secured.open(**wrong)
     for call in (
         stranger.nodes,
         lambda: stranger.register(entry()),
-        lambda: stranger.assign("web-1", Assignment(draining=True)),
+        lambda: assign(stranger, "web-1", Assignment(draining=True)),
         secured.open(f"{secured.app}-new", **wrong).nodes,
     ):
         with pytest.raises(ConfigurationError, match=r"refuses.*zookeeper_password") as caught:

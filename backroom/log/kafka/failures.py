@@ -41,11 +41,10 @@ def check(code: int, address: str, doing: str, detail: str | None = None) -> Non
     raise ConfigurationError(f"Kafka at {address} refused to {doing} ({reason}). {fix}")
 
 
-def unavailable(settings: Settings, reason: object, *, maybe_written: bool = False) -> Unavailable:
+def unavailable(settings: Settings, reason: object) -> Unavailable:
     return Unavailable(
         f"Kafka at {settings.kafka} is unavailable: {reason}. "
         "Check that the brokers are running and that BACKROOM_KAFKA names them.",
-        maybe_written=maybe_written,
         service="kafka",
     )
 

@@ -54,9 +54,6 @@ class Registry(ABC):
     def amend(self, name: str, change: Callable[[Assignment], Assignment]) -> None:
         """Change an assignment atomically. `change` may be called more than once."""
 
-    def assign(self, name: str, assignment: Assignment) -> None:
-        self.amend(name, lambda _: assignment)
-
     @abstractmethod
     def register(self, entry: NodeEntry) -> None:
         """List a node until it unregisters, dies or freezes. It is safe to repeat after an error."""
