@@ -70,7 +70,7 @@ def test_the_certificate_and_its_host_name_are_checked(secured, secured_cluster)
 def test_mistakes_in_the_tls_settings_are_named(secured):
     with pytest.raises(Unavailable, match="zookeeper_tls"):
         secured.open(zookeeper_tls=False, zookeeper_ca_file=None, zookeeper_timeout=3).nodes()
-    with pytest.raises(ConfigurationError, match="must be PEM files"):
+    with pytest.raises(ConfigurationError, match="Cannot load zookeeper_ca_file"):
         secured.open(zookeeper_ca_file=__file__).nodes()
     with pytest.raises(ConfigurationError, match="needs zookeeper_cert_file"):
         secured.open(zookeeper_key_file=__file__).nodes()

@@ -25,26 +25,6 @@ _REFUSAL = re.compile("ALERT.*(CERTIFICATE|UNKNOWN_CA|HANDSHAKE_FAILURE)")
 _LARGEST_ANSWER = 256 * 1024 * 1024
 
 
-def tls_context(settings: Settings) -> ssl.SSLContext | None:
-    """Any TLS file turns TLS on. The broker's certificate and host name are always verified."""
-    if settings.kafka_key_file and not settings.kafka_cert_file:
-        raise ConfigurationError("Kafka's client key needs its certificate. Set kafka_cert_file too.")
-    if not (settings.kafka_tls or settings.kafka_ca_file or settings.kafka_cert_file):
-        return None
-    loading = "kafka_ca_file"
-    try:
-        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
-        if settings.kafka_cert_file:
-            loading = "kafka_cert_file and kafka_key_file"
-            # Without a password, OpenSSL would ask the terminal for one.
-            context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file, password="")
-    except OSError as error:
-        raise ConfigurationError(
-            f"Cannot load {loading} for Kafka at {settings.kafka}: {error}. Give unencrypted PEM files."
-        ) from None
-    return context
-
-
 class Connection:
     """After any error it is of no more use. Times are those of `time.monotonic`."""
 

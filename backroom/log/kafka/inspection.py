@@ -9,8 +9,8 @@ from kafka.protocol.consumer import FetchRequest
 from kafka.protocol.metadata import MetadataRequest
 
 from backroom.log.kafka.client import Client, address_of
-from backroom.log.kafka.connection import tls_context
 from backroom.settings import Settings
+from backroom.tls import tls_context
 
 _TOPIC = 2
 _SETTINGS = ["min.insync.replicas", "retention.ms", "retention.bytes", "unclean.leader.election.enable"]
@@ -32,7 +32,7 @@ class Inspection(NamedTuple):
 
 def inspect(settings: Settings, topics: Iterable[str]) -> Inspection:
     """Reach every broker, which refuses one that is too old. Topics that do not exist are left out."""
-    with closing(Client(settings, tls_context(settings))) as client:
+    with closing(Client(settings, tls_context(settings, "kafka"))) as client:
         return client.retrying(lambda: _inspect(client, list(topics)))
 
 

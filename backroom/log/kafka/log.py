@@ -10,11 +10,12 @@ from backroom.log.base import Appended, Batch, Bounds, Partition, Reader, Topic
 from backroom.log.kafka import admin, fetch
 from backroom.log.kafka.append import Append
 from backroom.log.kafka.client import Client, Layout, has_partition
-from backroom.log.kafka.connection import Connection, tls_context
+from backroom.log.kafka.connection import Connection
 from backroom.log.kafka.failures import Deadline
 from backroom.log.kafka.reader import KafkaReader
 from backroom.log.shared import RUN_BYTES, empty
 from backroom.settings import Settings
+from backroom.tls import tls_context
 
 T = TypeVar("T")
 
@@ -75,7 +76,7 @@ class KafkaLog:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext | None:
-        return tls_context(self._settings)
+        return tls_context(self._settings, "kafka")
 
     def _connect(self, address: str) -> Connection:
         return Connection(

@@ -21,6 +21,7 @@ from backroom.nodes.model import Assignment, NodeEntry
 from backroom.nodes.registry.base import Reading, Registry, decode, node_name
 from backroom.nodes.registry.connection import Connection, Session
 from backroom.settings import Settings
+from backroom.tls import tls_context
 
 Result = TypeVar("Result")
 
@@ -169,7 +170,7 @@ class ZooKeeperRegistry(Registry):
             self._turn.release()
 
     def _connect(self) -> Connection:
-        tls = self._tls()
+        tls = tls_context(self._settings, "zookeeper")
         failures: list[Exception] = []
         for _ in range(len(self._servers)):
             # The server that failed last is tried last.
@@ -183,29 +184,6 @@ class ZooKeeperRegistry(Registry):
                 self._connections += 1
                 return connection
         raise failures[-1]
-
-    def _tls(self) -> ssl.SSLContext | None:
-        settings = self._settings
-        ca, certificate, key = (
-            settings.zookeeper_ca_file,
-            settings.zookeeper_cert_file,
-            settings.zookeeper_key_file,
-        )
-        if not (settings.zookeeper_tls or ca or certificate or key):
-            return None
-        if key and not certificate:
-            raise ConfigurationError("zookeeper_key_file needs zookeeper_cert_file.")
-        try:
-            context = ssl.create_default_context(cafile=ca)
-            if certificate:
-                # With no password given, OpenSSL would ask for one on the terminal.
-                context.load_cert_chain(certificate, key, password="")
-        except OSError as error:
-            raise ConfigurationError(
-                f"The TLS files for ZooKeeper cannot be loaded ({error.strerror}). zookeeper_ca_file, "
-                "zookeeper_cert_file and zookeeper_key_file must be PEM files, and the key unencrypted."
-            ) from None
-        return context
 
     def _explain(self, error: Exception, *, maybe_written: bool = False) -> BackroomError:
         where = f"ZooKeeper at {self._settings.zookeeper}"
