@@ -110,7 +110,7 @@ class Backroom(Control):
             configure_spec(spec, options | misspelt)
             self._declared.add(name)
         queues[name] = spec
-        return Queue(self.backend, spec)
+        return Queue(self.backend, spec, only_named=name not in (STANDARD_QUEUE, *self._declared))
 
     def consume(
         self,

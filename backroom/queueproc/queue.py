@@ -6,9 +6,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 from backroom import values
 from backroom.backend import Backend
 from backroom.catalog import QueueSpec, TaskSpec
-from backroom.errors import ConfigurationError
+from backroom.errors import ConfigurationError, NotFound, unknown
 from backroom.execution import handlers
 from backroom.execution.context import Context
+from backroom.items import partitions
 from backroom.items.controls import Control, Scope
 from backroom.queueproc.arguments import Arguments, RecordValue, Values
 from backroom.queueproc.options import RunOptions, TaskOptions, spec_fields, task_name
@@ -37,10 +38,21 @@ def configure_spec(spec: QueueSpec, options: Mapping[str, Any]) -> None:
 
 
 class Queue(Control):
-    def __init__(self, backend: Backend, spec: QueueSpec) -> None:
-        super().__init__(backend, Scope("queue", spec.name))
+    def __init__(self, backend: Backend, spec: QueueSpec, *, only_named: bool = False) -> None:
         self.name = spec.name
-        self._spec = spec
+        self._backend, self._spec, self._only_named = backend, spec, only_named
+
+    @property
+    def _scope(self) -> Scope:  # type: ignore[override]
+        """A name with no options, no task and no partitions is a slip, and pausing it would pause nothing."""
+        backend, catalog = self._backend, self._backend.catalog
+        if self._only_named and all(task.queue is not self._spec for task in catalog.tasks.values()):
+            with backend.store.read() as connection:
+                stored = {row.queue for row in partitions.of_app(connection, backend.app)}
+            if self.name not in stored:
+                others = {queue.name for queue in catalog.logged_queues()} - {self.name}
+                raise NotFound(unknown("queue", self.name, stored | others))
+        return Scope("queue", self.name)
 
     @overload
     def task(self, function: Callable[Concatenate[Context, P], R], /) -> Task[P, R]: ...

@@ -1,10 +1,11 @@
 import traceback
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 from sqlalchemy import make_url
 
-from backroom import Backroom, BackroomError, ConfigurationError, Context, Retry
+from backroom import Backroom, BackroomError, ConfigurationError, Context, NotFound, Queue, Retry
 
 PASSWORD = "hunter2"
 
@@ -58,6 +59,24 @@ def test_a_mistake_is_refused_with_its_fix(bg, declare, why):
 def test_declaring_touches_nothing(bg, tmp_path):
     bg.queue("billing", role="billing").task(handler).using(delay=1)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_misspelt_queue_cannot_be_steered(bg):
+    bg.queue("billing").task(handler)
+    for steer in (Queue.pause, Queue.resume, Queue.trace, Queue.reset_limits, Queue.configure):
+        with pytest.raises(NotFound, match='Did you mean "billing"'):
+            steer(bg.queue("biling"))
+    for queue in (bg.queue("billing"), bg.queue("standard"), bg.queue("empty", threads=1)):
+        queue.pause()
+        assert queue.paused
+
+
+def test_a_script_without_the_tasks_can_steer_a_queue_that_the_store_knows(bg):
+    billing = bg.queue("billing", threads=1)
+    bg.migrate()
+    with closing(Backroom(bg.name, dir=bg.settings.dir)) as script:
+        script.queue("billing").pause()
+    assert billing.paused
 
 
 def test_the_default_retries_double_from_five_seconds_to_ten_minutes():
