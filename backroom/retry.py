@@ -46,4 +46,8 @@ class RetryLater(Exception):
 
     def __init__(self, delay: Duration) -> None:
         self.delay = values.seconds("delay", delay)
-        super().__init__(f"Asked to run again in {self.delay:g} s")
+        # Pickling calls the class again with these, as when a handler's own process pool raises it.
+        super().__init__(self.delay)
+
+    def __str__(self) -> str:
+        return f"Asked to run again in {self.delay:g} s"

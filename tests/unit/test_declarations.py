@@ -1,3 +1,4 @@
+import pickle
 import traceback
 from contextlib import closing
 from datetime import UTC, datetime
@@ -5,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import make_url
 
-from backroom import Backroom, BackroomError, ConfigurationError, Context, NotFound, Queue, Retry
+from backroom import Backroom, BackroomError, ConfigurationError, Context, NotFound, Queue, Retry, RetryLater
 
 PASSWORD = "hunter2"
 
@@ -77,6 +78,11 @@ def test_a_script_without_the_tasks_can_steer_a_queue_that_the_store_knows(bg):
     with closing(Backroom(bg.name, dir=bg.settings.dir)) as script:
         script.queue("billing").pause()
     assert billing.paused
+
+
+def test_retry_later_survives_a_process_pool():
+    arrived = pickle.loads(pickle.dumps(RetryLater(30)))
+    assert (arrived.delay, str(arrived)) == (30, "Asked to run again in 30 s")
 
 
 def test_the_default_retries_double_from_five_seconds_to_ten_minutes():
