@@ -162,6 +162,8 @@ def _checked(name: str, value: Any) -> object:
         # A longer key would not fit in a PostgreSQL index, nor deeper arguments on Python's stack.
         return values.count(name, value, most={"max_key_bytes": 2048, "max_args_depth": 400}.get(name, 2**40))
     if kind is bool:
+        if value not in (True, False):
+            raise values.refuse(name, "True or False", value)
         return bool(value)
     if name == "mask":
         words = value.split(",") if isinstance(value, str) else value

@@ -102,6 +102,7 @@ def test_the_default_retries_double_from_five_seconds_to_ten_minutes():
         ({"kafka": f"ann:{PASSWORD}@127.0.0.1:9092"}, "host:port"),
         ({"kafka": "127.0.0.1:9092"}, "Set both"),
         ({"kafka_password": PASSWORD}, "Set both"),
+        ({"trace_sql_parameters": "false"}, "True or False"),
         ({"kafka_pasword": PASSWORD}, 'Did you mean "kafka_password"'),
     ],
 )
