@@ -63,18 +63,19 @@ def insert(connection: Connection, submissions: Sequence[Submission]) -> set[str
         expires = submission.expires_at if submission.expires_in is None else now + submission.expires_in
         for item in submission.items:
             item.enqueued, item.due, item.expires = now, max(due, now), expires
-        if submission.is_checked:
-            _insert_checked(connection, submission)
-        else:
+        if not submission.is_checked:
             unchecked += submission.items
+        elif not _insert_checked(connection, submission):
+            continue
         if due < now + _RING_WITHIN:
             rings |= {bell.RELAY if item.state == PENDING else bell.ROWS for item in submission.items}
     rows.insert(connection, unchecked)
     return rings
 
 
-def _insert_checked(connection: Connection, submission: Submission) -> None:
-    task = submission.task
+def _insert_checked(connection: Connection, submission: Submission) -> bool:
+    """Say whether any item is new."""
+    task, any_new = submission.task, False
     for index, item in enumerate(submission.items):
         if submission.unique is not None and (first := _first_of(connection, item, task, submission.unique)):
             item.id = first
@@ -90,6 +91,8 @@ def _insert_checked(connection: Connection, submission: Submission) -> None:
             raise
         files.add(connection, item.id, submission.files, submission.backend.settings.max_files_bytes)
         rows.insert(connection, [item])
+        any_new = True
+    return any_new
 
 
 def _reserve(connection: Connection, item: Item, *parts: str) -> tuple[str, str]:

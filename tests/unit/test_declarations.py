@@ -85,6 +85,14 @@ def test_retry_later_survives_a_process_pool():
     assert (arrived.delay, str(arrived)) == (30, "Asked to run again in 30 s")
 
 
+def test_a_repeat_of_a_unique_item_wakes_no_worker(bg, monkeypatch):
+    rings = []
+    monkeypatch.setattr(bg.backend.store.bell, "ring", rings.append)
+    once = bg.task(handler).using(unique="u")
+    assert once.enqueue("A") == once.enqueue("A")
+    assert len(rings) == 1
+
+
 def test_the_default_retries_double_from_five_seconds_to_ten_minutes():
     assert Retry().attempts == 8
     for failures, wait in {1: 5, 2: 10, 7: 320, 8: 600, 5000: 600}.items():
