@@ -72,10 +72,9 @@ class Crew:
             self._fill(self._solo, now)
 
     def dismiss(self, now: float) -> None:
-        """Tell every worker to finish and leave. Their places are free at once."""
+        """Tell every worker to finish and leave."""
         for child in self.children:
             child.dismiss(now)
-        self._places = [_Place() for _ in self._places]
 
     def _fill(self, place: _Place, now: float) -> None:
         if place.child is None and now >= place.due:
