@@ -106,10 +106,14 @@ def test_trim_removes_more_runs_than_one_transaction_takes(log, topic, file, mon
     with closing(sqlite3.connect(file)) as db:
         assert db.execute("SELECT count(*) FROM runs").fetchone() == (0,)
     assert log.bounds(topic)[0] == (7, 7)
+    assert list(log.append(topic, {0: [b"next"]}).offsets[0]) == [7]
 
 
-def test_a_held_write_lock_is_a_clear_error_and_stops_no_reader(log, make_log, topic, file):
+@pytest.mark.parametrize("earlier", [{}, {1: [b"a"]}])
+def test_a_held_write_lock_is_a_clear_error_and_stops_no_reader(log, make_log, topic, file, earlier):
     impatient = make_log(enqueue_timeout=0.1)
+    if earlier:
+        impatient.append(topic, earlier)
     with closing(sqlite3.connect(file)) as db:
         db.execute("BEGIN IMMEDIATE")
         with pytest.raises(Unavailable, match="Another process has held it") as caught:
@@ -121,6 +125,7 @@ def test_a_held_write_lock_is_a_clear_error_and_stops_no_reader(log, make_log, t
 
 def test_nothing_is_acknowledged_into_a_deleted_file(log, topic, file):
     identity = log.identity()
+    log.append(topic, {0: [b"old"]})
     shutil.rmtree(file.parent)
     with pytest.raises(MissingTopic):
         log.append(topic, {0: [b"a"]})
