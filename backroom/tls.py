@@ -6,6 +6,8 @@ from typing import Literal
 from backroom.errors import ConfigurationError
 from backroom.settings import Settings
 
+_NAMES = {"kafka": "Kafka", "zookeeper": "ZooKeeper"}
+
 
 def tls_context(settings: Settings, service: Literal["kafka", "zookeeper"]) -> ssl.SSLContext | None:
     """Any TLS file turns TLS on. The server's certificate and host name are always verified."""
@@ -24,5 +26,8 @@ def tls_context(settings: Settings, service: Literal["kafka", "zookeeper"]) -> s
             # Without a password, OpenSSL would ask the terminal for one.
             context.load_cert_chain(certificate, key, password="")
     except OSError as error:
-        raise ConfigurationError(f"Cannot load {loading}: {error}. Give unencrypted PEM files.") from None
+        where = f"{_NAMES[service]} at {getattr(settings, service)}"
+        raise ConfigurationError(
+            f"Cannot load {loading} for {where}: {error}. Give unencrypted PEM files."
+        ) from None
     return context
