@@ -38,7 +38,7 @@ supervisor.on_worker_exit = lambda worker_id, status: exits.update({worker_id: s
 
 def show():
     while True:
-        state = vars(supervisor.health()) | {"exits": dict(exits)}
+        state = vars(supervisor.health()) | {"workers": list(supervisor.statuses()), "exits": dict(exits)}
         (folder / "draft").write_bytes(msgspec.json.encode(state))
         (folder / "draft").replace(folder / "health")
         time.sleep(0.03)

@@ -76,7 +76,7 @@ def test_a_silent_server_ends_the_lease_but_stalls_neither_supervision_nor_sigte
     until(lambda: not node.state(worker)["leased"] and not node.health["ready"])
     assert node.view(worker).as_of < frozen + 0.5
     node.order(worker, "os._exit(1)")
-    replacement = until(lambda: set(node.health["metrics"]) - {worker.id}).pop()
+    replacement = until(lambda: set(node.health["workers"]) - {worker.id}).pop()
     assert until(lambda: node.state(replace(worker, id=replacement)))["view"]["lease"] == 0
     assert node.health["alive"]
     node.process.terminate()
