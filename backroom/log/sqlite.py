@@ -19,24 +19,26 @@ _TABLES = (
     "CREATE TABLE log (identity TEXT NOT NULL)",
     "INSERT INTO log VALUES (lower(hex(randomblob(16))))",
     """CREATE TABLE partitions (
-        slot INTEGER PRIMARY KEY,
         topic TEXT NOT NULL,
         number INTEGER NOT NULL,
         incarnation TEXT NOT NULL,
         start INTEGER NOT NULL DEFAULT 0,
-        UNIQUE (topic, number)
-    )""",
-    "CREATE TABLE runs (place INTEGER PRIMARY KEY, records BLOB NOT NULL)",
+        PRIMARY KEY (topic, number)
+    ) WITHOUT ROWID""",
     f"PRAGMA user_version = {FORMAT}",
 )
 _PRAGMAS = (
-    # A small append syncs two or three whole pages. Pages smaller than this would slow large appends.
+    # A small append writes a whole page. Pages smaller than this would slow large appends.
     "page_size=2048",
     "journal_mode=WAL",
     "synchronous=FULL",
+    # A sync takes longer while the WAL still grows.
+    "wal_autocheckpoint=400",
     "secure_delete=0",
     "journal_size_limit=16777216",
 )
+# Each partition has statements of its own.
+_STATEMENTS = 2000
 _WRONG_SETUP = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_READONLY)
 
 
@@ -58,9 +60,9 @@ class LogFile:
     def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         return self._transact("BEGIN IMMEDIATE", work)
 
-    def write_one(self, statement: str, parameters: tuple[object, ...]) -> sqlite3.Cursor:
-        """One statement that commits by itself."""
-        return self._transact(None, lambda db: db.execute(statement, parameters))
+    def write_one(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """For a single statement, which commits by itself."""
+        return self._transact(None, work)
 
     def close(self) -> None:
         with self._lock:
@@ -104,7 +106,13 @@ class LogFile:
             return self._db
         self.close()
         make_folder(Path(self._path).parent)
-        db = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            self._path,
+            timeout=0,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=_STATEMENTS,
+        )
         try:
             self._prepare(db)
         except BaseException:

@@ -88,6 +88,14 @@ def test_the_doorbell_alone_wakes_a_reader(log, topic, reader, monkeypatch, valu
     assert reader.fetch({Partition(topic, 1): 0}, 3600)[0].values == [b"a"]
 
 
+def test_a_small_append_writes_about_one_page(log, topic, file):
+    wal = file.with_name("log.db-wal")
+    before = wal.stat().st_size
+    for number, value in enumerate(numbered(150, 250)):
+        log.append(topic, {number % 3: [value]})
+    assert 1 <= (wal.stat().st_size - before) / 150 / 2048 < 2
+
+
 def test_the_file_levels_off_under_trimming(log, topic, file):
     sizes = []
     for _ in range(8):
@@ -104,7 +112,8 @@ def test_trim_removes_more_runs_than_one_transaction_takes(log, topic, file, mon
         log.append(topic, {0: [value]})
     log.trim(topic, {0: 7})
     with closing(sqlite3.connect(file)) as db:
-        assert db.execute("SELECT count(*) FROM runs").fetchone() == (0,)
+        table = f"runs_{log.topic(topic).incarnation}_0"
+        assert db.execute(f"SELECT count(*) FROM {table}").fetchone() == (0,)
     assert log.bounds(topic)[0] == (7, 7)
     assert list(log.append(topic, {0: [b"next"]}).offsets[0]) == [7]
 
