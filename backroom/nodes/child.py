@@ -108,6 +108,11 @@ class Child:
             logger.warning("Killing worker %s (process %d): %s.", self.id, self.pid, reason)
             os.kill(self.pid, signal.SIGKILL)
 
+    def discard(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self.channel.socket.close()
+
     def fault(self, now: float) -> str | None:
         """Why it must be killed, if it must."""
         timeout, grace = self._settings.zookeeper_timeout, self._settings.stop_grace

@@ -56,7 +56,9 @@ class Link:
         if sys.platform == "linux":
             # The kernel can end a worker whose interpreter is stuck; a thread cannot.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-        link._listen()
+        # The node may still be checking its services, and no user code runs until it has.
+        while not link._listen():
+            link._bell.wait([link._channel], BEAT)
         return link
 
     @property
@@ -98,7 +100,8 @@ class Link:
             wake_at = min(report_at, self.view.lease) if now < self.view.lease else report_at
             self._bell.wait([self._channel], wake_at - now)
 
-    def _listen(self) -> None:
+    def _listen(self) -> bool:
+        """Say whether the supervisor sent anything."""
         if updates := self._channel.receive():
             nodes = self.view.nodes
             for update in updates:
@@ -110,6 +113,7 @@ class Link:
         if self._channel.ended:
             # Nothing holds this worker's lease or enforces its timeouts any more.
             os.kill(os.getpid(), signal.SIGKILL)
+        return bool(updates)
 
     def _report(self) -> None:
         status = self._status()

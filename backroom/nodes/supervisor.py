@@ -91,6 +91,17 @@ class Supervisor:
     def was_signalled(self) -> bool:
         return self._signals > 0
 
+    @contextmanager
+    def loading_workers(self) -> Iterator[None]:
+        """Start the workers' processes early. They load Backroom, and wait for `run` to load the app."""
+        self._crew.fill(self._now)
+        try:
+            yield
+        finally:
+            for child in self._crew.children:
+                child.discard()
+            self._bell.close()
+
     def run(self) -> int:
         """Supervise until told to stop. The exit code is 1 if it could not start, or was stopped at once."""
         with self._handling_signals():

@@ -3,6 +3,7 @@ import signal
 import sys
 import time
 
+import psutil
 import pytest
 
 from backroom import settings
@@ -307,3 +308,19 @@ def test_bad_options_are_refused(embedded, tmp_path, name, workers, message):
 def test_only_a_node_starts_a_worker():
     with pytest.raises(ConfigurationError, match="backroom run"):
         Link.inherit()
+
+
+def test_workers_that_load_early_run_nothing_and_end_if_the_node_never_runs(embedded, tmp_path):
+    script = (
+        "import pathlib, sys; from backroom.nodes.link import Link; note = pathlib.Path(sys.argv[1]); "
+        "note.write_text('loaded'); Link.inherit(); note.write_text('ran')"
+    )
+    loaded, note = settings.load("shop", {}, tmp_path), tmp_path / "note"
+    command = [sys.executable, "-c", script, str(note)]
+    supervisor = Supervisor(
+        loaded, embedded.registry, name="a", roles=[], tasks=[], workers=1, command=command
+    )
+    with supervisor.loading_workers():
+        [child] = supervisor._crew.children
+        until(lambda: note.read_text() and psutil.Process(child.pid).status() == psutil.STATUS_SLEEPING)
+    assert ended(child.pid) and note.read_text() == "loaded"

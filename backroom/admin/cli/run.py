@@ -58,20 +58,20 @@ def _node(
     for role in roles:
         if role not in known:
             raise ConfigurationError(unknown("role", role, known, f" for node {name}"))
-    with closing(bg):
+    supervisor = Supervisor(
+        bg.settings,
+        backend.registry,
+        name=name,
+        roles=roles or known,
+        tasks=backend.catalog.tasks,
+        queues=[(queue.name, queue.role) for queue in backend.catalog.logged_queues()],
+        workers=_available_cores() if workers is None else workers,
+        command=[sys.executable, "-m", "backroom.worker", app],
+        url=server.url_of(listener),
+    )
+    with closing(bg), supervisor.loading_workers():
         # Each service is tried here, so that a mistake gives one message rather than one for each worker.
         streams.check_pairing(backend)
         backend.registry.nodes()
-        supervisor = Supervisor(
-            bg.settings,
-            backend.registry,
-            name=name,
-            roles=roles or known,
-            tasks=backend.catalog.tasks,
-            queues=[(queue.name, queue.role) for queue in backend.catalog.logged_queues()],
-            workers=_available_cores() if workers is None else workers,
-            command=[sys.executable, "-m", "backroom.worker", app],
-            url=server.url_of(listener),
-        )
         server.serve(listener, bg, supervisor)
         yield supervisor
