@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, TypeVar
 
 from sqlalchemy import Engine, event
@@ -36,8 +37,9 @@ class Backend:
         self.forget()
         _backends.add(self)
 
-    @property
+    @cached_property
     def store(self) -> Store:
+        """Kept as an attribute too, because each item asks for it several times."""
         return self.shared(Store, lambda: Store(self.settings, self.worker_id))
 
     @property
@@ -95,6 +97,7 @@ class Backend:
         """Drop every connection without closing it, because another process may own it."""
         self._lock = threading.RLock()
         self._shared = self._borrowed.copy()
+        vars(self).pop("store", None)
 
     def close(self) -> None:
         for each in self._shared.values():

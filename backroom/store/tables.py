@@ -107,7 +107,7 @@ items = Table(
     Column("cause", Name),
     Column("worker", Name),
     Column("token", BigInteger),
-    partial_index("backroom_items_ready", "app", "route", "due", where="state = 'ready'"),
+    partial_index("backroom_items_ready", "app", "route", "due", "id", where="state = 'ready'"),
     partial_index("backroom_items_running", "worker", where="state = 'running'"),
     partial_index("backroom_items_parked", "app", where="state = 'parked'"),
     partial_index("backroom_items_pending", "app", "due", "id", where="state = 'pending'"),

@@ -137,7 +137,7 @@ def _create_tables() -> None:
         _partial("backroom_items_parent", "parent", "id", where="parent IS NOT NULL"),
         _partial("backroom_items_parked", "app", where="state = 'parked'"),
         _partial("backroom_items_pending", "app", "due", "id", where="state = 'pending'"),
-        _partial("backroom_items_ready", "app", "route", "due", where="state = 'ready'"),
+        _partial("backroom_items_ready", "app", "route", "due", "id", where="state = 'ready'"),
         _partial("backroom_items_running", "worker", where="state = 'running'"),
     )
     op.create_table(
