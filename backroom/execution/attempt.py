@@ -12,8 +12,7 @@ from backroom.execution import guard, outcomes
 from backroom.execution.context import Context, remove_files, running
 from backroom.execution.outcomes import Stopped, Undecodable
 from backroom.execution.work import Attempt, Ending, Stop, Work
-from backroom.items import cancel, claims, signals, transitions
-from backroom.items.claims import NOT_LOADED
+from backroom.items import cancel, large_args, signals, transitions
 from backroom.items.model import DONE, Item, extras_of
 from backroom.store import bell
 from backroom.values import to_json
@@ -75,7 +74,7 @@ def _begin(attempt: Attempt, work: Work) -> bool:
     item, site = work.item, attempt.site
     now = item.started = monotonic() + site.backend.store.skew
     item.node = site.node
-    if item.args == NOT_LOADED and work.source is None and not _load_args(attempt, item):
+    if work.source is None and large_args.is_stub(item.args) and not _load_args(attempt, item):
         return False
     expired = item.expires is not None and item.expires < now
     if expired or item.id in site.cancelled:
@@ -88,12 +87,11 @@ def _begin(attempt: Attempt, work: Work) -> bool:
 
 def _load_args(attempt: Attempt, item: Item) -> bool:
     try:
-        with attempt.site.backend.store.read() as connection:
-            args = claims.load_args(connection, item.id)
+        with attempt.site.loaders, attempt.site.backend.store.read() as connection:
+            item.args = large_args.load(connection, item)
     except ConnectionError:
         return False
-    item.args = NOT_LOADED if args is None else args
-    return args is not None
+    return True
 
 
 def _call_for_each(attempt: Attempt, works: list[Work], successes: list[Success]) -> None:

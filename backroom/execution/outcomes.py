@@ -13,7 +13,7 @@ from backroom.execution.guard import Refused
 from backroom.execution.notes import Notes
 from backroom.execution.work import Attempt, Ending, Stop, Work
 from backroom.items import cancel, masking, transitions
-from backroom.items.model import DONE, PARKED, AttemptRecord, Item, trace_of
+from backroom.items.model import DONE, PARKED, AttemptRecord, Item, extras_of, trace_of
 from backroom.retry import RetryLater
 from backroom.store.database import is_outage
 
@@ -93,7 +93,8 @@ def _next_state(attempt: Attempt, item: Item, error: BaseException, record: Atte
             record.outcome = "interrupted"
             return transitions.postponed(transitions.noted(item, record), now + _AFTER_OUTAGE)
     record.traceback = _traceback(error)
-    hide = partial(masking.hide_in, settings=attempt.site.backend.settings, item=item)
+    settings = attempt.site.backend.settings
+    hide = partial(masking.hide_in, settings=settings, args=item.args, meta=extras_of(item).meta)
     after = transitions.failed(item, task, record, final=isinstance(error, Fail), hide=hide)
     logger.warning(
         "%s failed in attempt %d, and is %s: %s",

@@ -10,7 +10,6 @@ from backroom.execution import outcomes
 from backroom.execution.lane import Lane
 from backroom.execution.work import Attempt, Ending, Site, Stop
 from backroom.items import transitions
-from backroom.items.claims import NOT_LOADED
 
 logger = logging.getLogger("backroom")
 
@@ -74,9 +73,6 @@ def abandon(lane: Lane) -> None:
         where = "It was stuck at:\n" + "".join(traceback.format_stack(frame, limit=20))
         unfinished = [work for work in attempt.works if work.ending is Ending.UNSTARTED]
         for work in unfinished:
-            if work.item.args == NOT_LOADED and (context is None or work is not context._work):
-                # Its row is given back as it is, because writing the item would erase its arguments.
-                continue
             if context is None:
                 work.item = transitions.postponed(work.item, attempt.site.backend.store.now())
                 work.ending = Ending.UNSURE

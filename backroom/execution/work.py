@@ -2,6 +2,7 @@
 
 import enum
 import math
+import threading
 import time
 from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
@@ -74,6 +75,8 @@ class Site:
     """The workers that take the work of a role."""
     tracer: Tracer = field(default_factory=Tracer)
     warm: WarmConnections = field(default_factory=WarmConnections)
+    loaders: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
+    """Few threads load large arguments at once, so that they leave the worker its own connections."""
 
 
 class Attempt(msgspec.Struct, eq=False):

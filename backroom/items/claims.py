@@ -9,19 +9,12 @@ from backroom.items import ids, rows
 from backroom.items.model import Item
 from backroom.store.sql import Sql, distinct_values, is_postgres, smallest
 
-_LARGE_ARGS = 32 * 1024
-"""Larger arguments are fetched by the thread that needs them, so a big claim stays small."""
-NOT_LOADED = b"\0"
-
 _IS_READY = "app = :app AND state = 'ready'"
 _PEEK = Sql(f"""
     {distinct_values("backroom_items", "route", _IS_READY)}
     SELECT value, {smallest("due", f"backroom_items WHERE {_IS_READY} AND route = found.value")}
     FROM found WHERE value IS NOT NULL""")
 
-_RETURNED = rows.COLUMNS.replace(
-    " args,", f" CASE WHEN length(args) <= {_LARGE_ARGS} THEN args ELSE :not_loaded END,"
-)
 _MARK = """
     UPDATE backroom_items
     SET state = 'running', token = :token, worker = :worker, node = :node, started = :now"""
@@ -31,18 +24,17 @@ _CLAIM = Sql(
                 SELECT id FROM backroom_items WHERE {_IS_READY} AND route = quota.key AND due <= :now
                 ORDER BY due LIMIT CAST(quota.value AS integer) FOR UPDATE SKIP LOCKED
             ) AS due
-        )) RETURNING {_RETURNED}""",
+        )) RETURNING {rows.COLUMNS}""",
     sqlite=f"""{_MARK} WHERE rowid IN (
             SELECT found.rowid FROM EACH(:routes) CROSS JOIN backroom_items AS found WHERE found.rowid IN (
                 SELECT rowid FROM backroom_items WHERE {_IS_READY} AND route = each.value AND due <= :now
                 ORDER BY due LIMIT :quota)
-        ) RETURNING {_RETURNED}""",
+        ) RETURNING {rows.COLUMNS}""",
 )
 _RELEASE = Sql("""
     UPDATE backroom_items SET state = 'ready', token = NULL, worker = NULL, node = NULL, started = NULL
     WHERE id IN :ids AND token = :token""")
 _HELD_BY = Sql("SELECT id, token FROM backroom_items WHERE state = 'running' AND worker = :worker")
-_ARGS = Sql("SELECT args FROM backroom_items WHERE id = :id")
 _STEP = """
     UPDATE backroom_items SET token = :token, step = :step, result = :result, attempts = 0, error = NULL,
         trace = :trace, started = :started, expires = NULL, deaths = 0
@@ -67,7 +59,7 @@ def claim(
     """Claim up to its quota of each route, earliest first."""
     common = {"app": app, "token": ids.token(), "worker": worker, "node": node, "now": now}
     if is_postgres(connection):
-        found = list(_CLAIM(connection, quotas=dict(quotas), not_loaded=NOT_LOADED, **common).all())
+        found = list(_CLAIM(connection, quotas=dict(quotas), **common).all())
     else:
         # SQLite's LIMIT cannot depend on the route, so routes with equal quotas share a statement.
         alike = defaultdict(list)
@@ -76,7 +68,7 @@ def claim(
         found = [
             row
             for quota, routes in alike.items()
-            for row in _CLAIM(connection, routes=routes, quota=quota, not_loaded=NOT_LOADED, **common).all()
+            for row in _CLAIM(connection, routes=routes, quota=quota, **common).all()
         ]
     return sorted([Item(*row) for row in found], key=lambda item: (item.due, item.id))
 
@@ -89,10 +81,6 @@ def release(connection: Connection, claims: Iterable[tuple[str, int | None]]) ->
 
 def held_by(connection: Connection, worker: str) -> list[tuple[str, int]]:
     return [(item_id, token) for item_id, token in _HELD_BY(connection, worker=worker).all()]
-
-
-def load_args(connection: Connection, item_id: str) -> bytes | None:
-    return _ARGS(connection, id=item_id).scalar()
 
 
 def checkpoint(connection: Connection, item: Item, token: int | None, new_token: int) -> bool | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from backroom.items import ids, packs
+from backroom.items import ids, large_args, packs
 from backroom.items.model import Item
 from backroom.store import tables
 from backroom.store.sql import Sql, distinct_values, insert_rows
@@ -31,7 +31,7 @@ _AMONG = Sql("SELECT id FROM backroom_history WHERE id IN :ids")
 
 def add(connection: Connection, items: Sequence[Item], fresh: Sequence[Item] = ()) -> None:
     """`fresh` items ran straight from the log and succeeded."""
-    rows = [(*_values(item), 1, None, None) for item in items]
+    rows = [(*_values(item), 1, None, None) for item in large_args.set_aside(connection, items)]
     rows += [(*_values(pack.row), len(pack.items), pack.first_id, pack.keys) for pack in packs.of(fresh)]
     insert_rows(connection, tables.history, rows)
 

@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from backroom import values
 from backroom.backend import Backend
-from backroom.items import lookup, masking, model, rows, signals, waiting
+from backroom.items import large_args, lookup, masking, model, rows, signals, waiting
 from backroom.items.model import AttemptRecord, Item
 from backroom.items.signals import Running
 from backroom.values import Duration
@@ -30,6 +31,9 @@ class ItemInfo:
         return made
 
     def __init__(self, backend: Backend, item: Item, live: tuple[str, Running] | None = None) -> None:
+        if large_args.is_stub(item.args):
+            with backend.store.read() as connection:
+                item = replace(item, args=large_args.load(connection, item))
         self._backend = backend
         self._item = item
         if live and (

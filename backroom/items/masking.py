@@ -9,7 +9,6 @@ from urllib.parse import quote_plus
 import msgspec
 
 from backroom.errors import InvalidArguments
-from backroom.items.model import Item, extras_of
 from backroom.settings import Settings
 
 MASK = "••••••"
@@ -131,6 +130,6 @@ def _has_mask(value: Any) -> bool:
     return False
 
 
-def hide_in(text: str, settings: Settings, item: Item) -> str:
+def hide_in(text: str, settings: Settings, args: bytes, meta: Any) -> str:
     """For a text that is shown apart from its item, where nothing tells which words are secrets."""
-    return str(Mask(settings, plain_arguments(item.args), extras_of(item).meta)(text))
+    return str(Mask(settings, plain_arguments(args), meta)(text))

@@ -10,6 +10,7 @@ from backroom.items import endings, history, ids, partitions
 from backroom.store.sql import Sql
 
 _STEP = 2000
+_ARGUMENTS_STEP = 200
 
 _SIZE = Sql("SELECT coalesce(sum(count), 0) FROM backroom_history WHERE app = :app AND queue = :queue")
 _OLDEST_COUNTED = f"""
@@ -18,11 +19,16 @@ _OLDEST_COUNTED = f"""
     ORDER BY finished LIMIT {_STEP}"""
 _OLDEST = Sql(_OLDEST_COUNTED, sqlite=_OLDEST_COUNTED.replace("stamp", "rowid"))
 _DELETE = Sql("DELETE FROM backroom_history WHERE id IN :ids")
+_IN_USE = """(
+    EXISTS (SELECT 1 FROM backroom_items WHERE id = item_id)
+    OR EXISTS (SELECT 1 FROM backroom_history WHERE id = item_id))"""
+_ARGUMENTS = Sql(f"""
+    SELECT item_id, {_IN_USE} FROM backroom_arguments
+    WHERE app = :app AND item_id > :after ORDER BY item_id LIMIT {_ARGUMENTS_STEP}""")
+_DROP_ARGUMENTS = Sql(f"DELETE FROM backroom_arguments WHERE item_id IN :ids AND NOT {_IN_USE}")
 _RESERVATIONS = Sql(f"""
-    SELECT name, item_id,
-        EXISTS (SELECT 1 FROM backroom_items WHERE id = item_id)
-        OR EXISTS (SELECT 1 FROM backroom_history WHERE id = item_id)
-    FROM backroom_reservations WHERE app = :app AND name > :after ORDER BY name LIMIT {_STEP}""")
+    SELECT name, item_id, {_IN_USE} FROM backroom_reservations
+    WHERE app = :app AND name > :after ORDER BY name LIMIT {_STEP}""")
 _UNRESERVE = Sql("""
     DELETE FROM backroom_reservations WHERE app = :app AND name IN (
         SELECT name FROM backroom_reservations WHERE app = :app AND name IN :names AND item_id IN :ids
@@ -70,6 +76,20 @@ def _prune_queue(backend: Backend, queue: str) -> None:
 
 def _positions(connection: Connection, app: str, queue: str) -> dict[str, int]:
     return {row.id: row.position for row in partitions.of_queue(connection, app, queue)}
+
+
+def prune_arguments(backend: Backend) -> None:
+    """Drop the large arguments of items that have left the history."""
+    after = ""
+    while True:
+        with backend.store.read() as connection:
+            found = _ARGUMENTS(connection, app=backend.app, after=after).all()
+        if unused := [item_id for item_id, in_use in found if not in_use]:
+            with backend.store.write_one() as connection:
+                _DROP_ARGUMENTS(connection, ids=unused)
+        if len(found) < _ARGUMENTS_STEP:
+            return
+        after = found[-1].item_id
 
 
 def prune_reservations(backend: Backend, after: str) -> str:

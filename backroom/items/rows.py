@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import astuple
 from sqlalchemy import Connection
 
-from backroom.items import endings, files, history, keys
+from backroom.items import endings, files, history, keys, large_args
 from backroom.items.model import BROKEN, CANCELLED, DONE, Item
 from backroom.store import tables
 from backroom.store.sql import Sql, insert_rows
@@ -58,7 +58,7 @@ def is_finished(item: Item) -> bool:
 
 
 def insert(connection: Connection, items: Sequence[Item]) -> None:
-    insert_rows(connection, tables.items, [astuple(item) for item in items])
+    insert_rows(connection, tables.items, [astuple(item) for item in large_args.set_aside(connection, items)])
 
 
 def write(

@@ -165,7 +165,9 @@ def runs_in(backend: Backend, item: Item, *, masked: bool = False) -> Iterator[R
         else:
             yield from (replace(run, due=values.moment(due)) for due in reversed(skipped.times))
         return
-    extras = model.extras_of(item)
+    extras, reason = model.extras_of(item), info.error
+    if masked and reason:
+        reason = masking.hide_in(reason, backend.settings, info.raw_args, extras.meta)
     yield Run(
         id=item.id,
         due=values.moment(extras.due or item.enqueued),
@@ -174,7 +176,7 @@ def runs_in(backend: Backend, item: Item, *, masked: bool = False) -> Iterator[R
         finished=info.finished,
         duration=item.finished - item.started if item.finished and item.started else None,
         node=item.node or model.parse_route(item.route or "")[1],
-        reason=masking.hide_in(info.error, backend.settings, item) if masked and info.error else info.error,
+        reason=reason,
         attempts=info.attempts,
         manual=extras.manual,
     )

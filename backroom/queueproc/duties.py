@@ -49,6 +49,8 @@ class Duties:
                 "history", min(backend.settings.history_age / 2, 30, backend.settings.history_items / 50)
             ):
                 pruning.prune_history(backend)
+            if self._is_time("arguments", min(backend.settings.history_age, 300)):
+                pruning.prune_arguments(backend)
             if self._reservation or self._is_time("reservations", 60):
                 self._reservation = pruning.prune_reservations(backend, self._reservation)
             if self._is_time("log", min(backend.settings.log_trim_age, _MIRROR_EVERY)):

@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from backroom.backend import Backend
 from backroom.catalog import QueueSpec, topic_of
 from backroom.errors import WrongState
-from backroom.items import history, ids, model, partitions, records, rows, streams
+from backroom.items import history, ids, large_args, model, partitions, records, rows, streams
 from backroom.items.model import Item
 from backroom.items.partitions import PartitionRow
 from backroom.log import Bounds, Topic
@@ -171,4 +172,4 @@ def _stored(connection: Connection, partition: str, offsets: Sequence[int]) -> d
     # Rows first: an item moves from a row to history, never the other way.
     found = [Item(*row) for row in _ROWS_BETWEEN(connection, first=first, last=last)]
     found += history.between(connection, partition, offsets[0], offsets[-1])
-    return {ids.offset_of(item.id): item for item in found}
+    return {ids.offset_of(item.id): replace(item, args=large_args.load(connection, item)) for item in found}

@@ -144,6 +144,15 @@ reservations = Table(
     Column("item_id", Name, nullable=False),
 )
 
+arguments = Table(
+    "backroom_arguments",
+    metadata,
+    Column("item_id", Name, primary_key=True),
+    Column("app", Name, nullable=False),
+    Column("stub", LargeBinary, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
 files = Table(
     "backroom_files",
     metadata,

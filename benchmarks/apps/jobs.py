@@ -27,7 +27,7 @@ def noop(ctx: Context, n: int, text: str) -> None:
 
 
 @bg.batch(
-    select="SELECT id, total FROM invoice WHERE id BETWEEN :low AND :high", split_by="invoice.id", threads=4
+    select="SELECT id, total FROM invoice WHERE id BETWEEN :low AND :high", split_by="invoice.id", threads=2
 )
 def settle(ctx: BatchContext, record: Row) -> None:
     ran(record.id)

@@ -182,6 +182,13 @@ def _create_tables() -> None:
         Column("item_id", Name, nullable=False),
     )
     op.create_table(
+        "backroom_arguments",
+        Column("item_id", Name, primary_key=True),
+        Column("app", Name, nullable=False),
+        Column("stub", LargeBinary, nullable=False),
+        Column("data", LargeBinary, nullable=False),
+    )
+    op.create_table(
         "backroom_files",
         Column("item_id", Name, primary_key=True),
         Column("name", Name, primary_key=True),
