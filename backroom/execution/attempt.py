@@ -5,16 +5,14 @@ from time import monotonic
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
-from sqlalchemy import Connection
 
 from backroom.execution import guard, outcomes
+from backroom.execution.commit import Success, commit
 from backroom.execution.context import Context, remove_files, running
 from backroom.execution.outcomes import Stopped, Undecodable
 from backroom.execution.work import Attempt, Ending, Stop, Work
 from backroom.items import cancel, large_args, signals, transitions
-from backroom.items.model import DONE, Item, extras_of
-from backroom.store import bell
+from backroom.items.model import Item, extras_of
 from backroom.values import to_json
 
 _NOTICEABLE = 0.05
@@ -22,20 +20,20 @@ _NOTICEABLE = 0.05
 _GROUP_TIME = 0.2
 """A group that has taken this long commits what it has, and gives back the rest."""
 
-Success = tuple[Work, bytes | None, Context]
-
 
 def perform(attempt: Attempt) -> None:
-    """Leave every work of the attempt with its ending. Only a fault of Backroom's own is raised."""
+    """Leave each work with its ending, or its commit unconfirmed. Only a fault of Backroom's is raised."""
     works = attempt.works
     if len(works) == 1:
         _one_transaction(attempt, works)
         return
+    attempt.may_overlap = attempt.may_overlap and not any(work.is_suspect for work in works)
     parts = [works]
     while parts and attempt.stop is not Stop.SHUTDOWN:
         attempt.stop = None
         if suspects := _one_transaction(attempt, parts.pop()):
             guard.allow_promotion(suspects)
+            attempt.may_overlap = False
             middle = len(suspects) // 2
             parts += [suspects[middle:], suspects[:middle]]
 
@@ -44,7 +42,6 @@ def _one_transaction(attempt: Attempt, works: list[Work]) -> list[Work] | None:
     """Return the works that failed together, if it is unknown which of them is at fault."""
     successes: list[Success] = []
     at_stake: list[Work] = []
-    committed = False
     try:
         if attempt.task.bulk:
             at_stake = [work for work in works if _begin(attempt, work)]
@@ -53,19 +50,15 @@ def _one_transaction(attempt: Attempt, works: list[Work]) -> list[Work] | None:
         else:
             _call_for_each(attempt, works, successes)
             at_stake = [success[0] for success in successes] if attempt.transaction else at_stake
-        _commit(attempt, successes)
-        committed = True
+        commit(attempt, successes)
     except BaseException as error:
         if not at_stake:
             raise
-        if len(at_stake) > 1 and not outcomes.is_blameless(attempt, error):
+        if not outcomes.conclude_all(attempt, at_stake, error):
             return at_stake
-        for work in at_stake:
-            outcomes.conclude(attempt, work, error)
     finally:
-        if attempt.transaction is not None:
-            attempt.transaction.finish(committed=committed)
-            attempt.transaction = None
+        if attempt.transaction is not None and attempt.unconfirmed is None:
+            attempt.end_transaction()
     return None
 
 
@@ -199,42 +192,3 @@ def encode_result(attempt: Attempt, result: object) -> bytes:
         beginning = encoded[: limit // 8].decode(errors="ignore")
         return msgspec.json.encode({"cut": True, "bytes": len(encoded), "beginning": beginning})
     return encoded
-
-
-def _commit(attempt: Attempt, successes: list[Success]) -> None:
-    transaction = attempt.transaction
-    if transaction is None or not transaction.is_used or not successes:
-        for work, result, context in successes:
-            work.item = _succeed(attempt, work.item, result, context)
-            work.ending = Ending.WRITE
-        return
-    works = [success[0] for success in successes]
-    done = [_succeed(attempt, replace(work.item), result, context) for work, result, context in successes]
-
-    def write_outcome(connection: Connection) -> str | None:
-        if attempt.site.backend.store.postgres and (statement := guard.one_statement(works, done)):
-            return statement
-        if guard.write_done(connection, works, done):
-            transaction.rings.add(bell.ROWS)
-        return None
-
-    try:
-        transaction.commit(write_outcome)
-    except Exception as error:
-        if guard.is_refusal(error):
-            raise guard.Refused from error
-        raise
-    for work, item in zip(works, done, strict=True):
-        work.item, work.ending = item, Ending.COMMITTED
-    if transaction.rings:
-        attempt.rings = transaction.rings | (attempt.rings or set())
-
-
-def _succeed(attempt: Attempt, item: Item, result: bytes | None, context: Context) -> Item:
-    if item.trace is not None or (context._notes is not None and context._notes.outlive_success):
-        item = transitions.noted(item, outcomes.record_of(attempt, item, DONE, context._notes))
-    item.state = DONE
-    item.attempts += 1
-    item.result = result
-    item.finished = monotonic() + attempt.site.backend.store.skew
-    return item

@@ -51,13 +51,10 @@ def checkpoint(
         if park:
             claims.park(connection, item.id)
 
-    committed = False
     try:
         transaction.commit(write_step)
-        committed = True
     finally:
-        transaction.finish(committed=committed)
-        attempt.transaction = None
+        attempt.end_transaction()
     work.item, work.token = item, token
     for message in transaction.rings:
         store.bell.ring(message)

@@ -85,7 +85,8 @@ class ItemConnection(Connection):
 
 class GuardedConnection(ItemConnection):
     def __init__(self, engine: Engine, pooled: PoolProxiedConnection, owner: "Transaction") -> None:
-        super().__init__(engine, pooled)
+        # Joining the engine's listeners is a third of the cost of a connection, also when it has none.
+        super().__init__(engine, pooled, _has_events=None if engine._has_events else False)
         self.owner = owner
         self._may_commit = False
 

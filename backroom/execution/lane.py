@@ -10,6 +10,7 @@ from time import monotonic
 
 from backroom.catalog import QueueSpec, TaskSpec
 from backroom.execution.attempt import perform
+from backroom.execution.commit import confirm
 from backroom.execution.width import Width
 from backroom.execution.work import Attempt, Site, Work
 from backroom.loop import report_failure
@@ -17,6 +18,7 @@ from backroom.loop import report_failure
 _LOOKAHEAD = 0.05
 """Threads are given this many seconds of work in advance, so they go on while outcomes are stored."""
 _MOST_FED = 2000
+_MOST_UNCONFIRMED = 3
 
 
 class Runner:
@@ -44,6 +46,8 @@ class Lane:
         """Units that were fed and have not come back."""
         self.unit_time = math.inf
         self.finished: deque[Attempt] = deque()
+        self.unconfirmed: deque[Attempt] = deque()
+        """A thread that works alone goes on while its last few commits are on their way."""
         self._ready: SimpleQueue[list[Work]] = SimpleQueue()
         self._site, self._slots, self._wake = site, slots, wake
         self._fed = 0
@@ -57,7 +61,7 @@ class Lane:
     @property
     def is_stocked(self) -> bool:
         """Whether its threads may finish units without waking the dispatcher."""
-        return self.outstanding > self.width.threads
+        return self.outstanding > self.width.threads or bool(self.unconfirmed)
 
     def enqueue(self, work: Work, *, first: bool = False) -> None:
         if (line := self.waiting.get(work.task)) is None:
@@ -97,6 +101,21 @@ class Lane:
         self._fed += len(starts)
         while len(self.runners) < min(self.outstanding, self.threads):
             self._start_thread()
+
+    def confirm_answered(self) -> None:
+        """The thread that sent these commits may be idle by now, or in a slow handler."""
+        while attempt := self._oldest_unconfirmed():
+            if not (attempt.transaction and attempt.transaction.is_answered()):
+                self.unconfirmed.appendleft(attempt)
+                return
+            confirm(attempt)
+            self.finished.append(attempt)
+
+    def _oldest_unconfirmed(self) -> Attempt | None:
+        try:
+            return self.unconfirmed.popleft()
+        except IndexError:
+            return None
 
     def collect(self) -> list[Attempt]:
         attempts = [self.finished.popleft() for _ in range(len(self.finished))]
@@ -162,16 +181,21 @@ class Lane:
                 with self._widened:
                     self._widened.wait_for(lambda: number < width.threads)
             works = take()
-            attempt = runner.attempt = Attempt(works, works[0].task, site, slot, self._ready, monotonic())
+            attempt = runner.attempt = Attempt(
+                works, works[0].task, site, slot, self._ready, monotonic(), width.threads < self.threads
+            )
             try:
                 perform(attempt)
+                if len(self.unconfirmed) >= _MOST_UNCONFIRMED and (earlier := self._oldest_unconfirmed()):
+                    confirm(earlier)
+                    give(earlier)
             except BaseException:
                 # A thread that ended quietly would leave its item running for ever.
                 report_failure("attempt", vital=True)
             attempt.ended = monotonic()
             site.deadlines[slot] = 0
             runner.attempt = None
-            give(attempt)
+            give(attempt) if attempt.unconfirmed is None else self.unconfirmed.append(attempt)
             # While plenty waits, the dispatcher comes by on a timer, which costs less than waking it.
             if waiting() < width.threads and not wake.is_set():
                 wake.set()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, Engine, exc
 
 from backroom.errors import TransactionError, Unavailable
-from backroom.execution import tracer
+from backroom.execution import guard, tracer
 from backroom.execution.checkout.base import Checkout
 from backroom.execution.checkout.postgres import PostgresCheckout
 from backroom.execution.checkout.sqlite import SqliteCheckout
@@ -165,6 +165,9 @@ class Transaction:
     def on_rollback(self, undo: Callable[[], object]) -> None:
         self._undos.append(undo)
 
+    def forget_undos(self) -> None:
+        self._undos.clear()
+
     def end_handler(self) -> None:
         """Flush what the handler left in its sessions, and make sure that its writes can commit."""
         if self._sessions:
@@ -216,8 +219,11 @@ class Transaction:
         self._leave_sessions()
         self._undo_from(*self._kept)
 
-    def commit(self, write_outcome: Callable[[Connection], str | None]) -> None:
-        """On PostgreSQL `write_outcome` may return a statement, which then travels with the commit."""
+    def commit(self, write_outcome: Callable[[Connection], str | None], *, may_overlap: bool = False) -> bool:
+        """Say whether it is done, or only sent.
+
+        On PostgreSQL `write_outcome` may return a statement, which then travels with the commit.
+        """
         self._savepoint_due = False
         if not self._guarded and self._connection is not None:
             self._connection.commit()
@@ -228,25 +234,46 @@ class Transaction:
         try:
             if self._follow_ups:
                 self.rings |= insertion.insert(connection, self._follow_ups)
-            statement, checkout = write_outcome(connection), self._checkout
+            statement = write_outcome(connection)
         except exc.DBAPIError as error:
             if connection.invalidated:
                 raise ConnectionLost(error) from error
             raise
-        assert checkout is not None
         try:
             if statement is None:
                 connection.commit_for_real()
-            else:
-                assert isinstance(checkout, PostgresCheckout)
-                checkout.commit_with(statement)
+            elif self._postgres.commit_with(statement, may_overlap=may_overlap and not self._undos):
+                return False
         except Exception as error:
-            if connection.invalidated or getattr(checkout.driver, "broken", False):
-                # It may have committed, and then its outside effects must stand.
-                self._undos.clear()
-                raise ConnectionLost(error, maybe_written=True) from error
+            self._explain_commit(error)
             raise
         self._undos.clear()
+        return True
+
+    def is_answered(self) -> bool:
+        return bool(self._postgres.driver.backroom_pipeline.is_answered())
+
+    def confirm(self) -> None:
+        """Wait for the answer to a commit that was only sent."""
+        try:
+            self._postgres.driver.backroom_pipeline.confirm()
+        except Exception as error:
+            self._explain_commit(error)
+            raise
+
+    @property
+    def _postgres(self) -> PostgresCheckout:
+        assert isinstance(self._checkout, PostgresCheckout)
+        return self._checkout
+
+    def _explain_commit(self, error: Exception) -> None:
+        assert self._checkout is not None
+        if self._checkout.connection.invalidated or getattr(self._checkout.driver, "broken", False):
+            # It may have committed, and then its outside effects must stand.
+            self._undos.clear()
+            raise ConnectionLost(error, maybe_written=True) from error
+        if guard.is_refusal(error):
+            raise guard.Refused from error
 
     def close(self) -> None:
         """Roll back whatever has not committed, and give the connection back."""
@@ -258,10 +285,10 @@ class Transaction:
                     self._sessions.close_own()
             checkout.close()
 
-    def finish(self, *, committed: bool) -> None:
+    def finish(self) -> None:
+        """Close it, and undo the outside effects of whatever has not succeeded."""
         self.close()
-        if not committed:
-            self._undo_from(0, 0)
+        self._undo_from(0, 0)
 
     def interrupt(self) -> None:
         if checkout := self._checkout:

@@ -1,17 +1,28 @@
-"""How many of a lane's threads take work. No I/O.
+"""Whether a lane's work goes to all its threads, or to one. No I/O.
 
-Threads that run very short items spend their time passing the GIL around, and fewer can be quicker. So
-under a backlog of such items the lane now and then tries one, then half, and stays where it keeps up.
+Threads that run very short items spend their time passing the GIL around, and one alone can be quicker.
+So under a backlog of such items the lane tries one now and then, and keeps to it while it keeps up.
 """
 
+from dataclasses import dataclass
+
+_WORTH_TRYING = 1000
+"""Items a second. At less, the threads hardly meet."""
 _SAMPLE_TIME = 0.05
 _SAMPLE_UNITS = 2
 """A sample has so many seconds and so many units for each thread."""
-_WORTH_TRYING = 1000
-"""Items a second. At less, the threads hardly meet."""
-_KEEPS_UP = 0.85
-_TRY_EVERY = 5.0
-_STALL = 0.02
+_SLOWER, _FAR_SLOWER = 0.85, 0.4
+_PATIENCE = 6
+"""One thread is given up after so many slower samples in a row, or after one that is far slower."""
+_STALL = 0.04
+_FIRST_INTERVAL, _LONGEST_INTERVAL = 1.5, 12.0
+
+
+@dataclass
+class _Sample:
+    units: int = 0
+    items: int = 0
+    busy: float = 0
 
 
 class Width:
@@ -19,41 +30,47 @@ class Width:
         self.threads = self._most = most
         self._full_rate = 0.0
         """Items a second, when all the threads last ran."""
-        self._try_at = 0.0
+        self._slower = 0
+        self._try_at, self._interval = 0.0, _FIRST_INTERVAL
         self._changed_at = self._clean_from = self._progress_at = 0.0
-        self._units = self._items = self._busy = 0.0
+        self._sample = _Sample()
 
     def note(self, began: float, ended: float, units: int, items: int, busy: float) -> None:
         """Units have come back: when the first began and the last ended, and their seconds in all."""
         self._progress_at = ended
         if began < self._changed_at:
             # They ran beside another number of threads, and so did those that began before they ended.
-            self._clean_from = ended
-            self._start_sample()
+            self._clean_from, self._sample = ended, _Sample()
         elif began >= self._clean_from:
-            self._units += units
-            self._items += items
-            self._busy += busy
+            self._sample.units += units
+            self._sample.items += items
+            self._sample.busy += busy
 
     def adjust(self, now: float, unit_time: float, *, has_backlog: bool) -> None:
-        is_full = self.threads == self._most
-        if not is_full and (now >= self._try_at or now - self._progress_at > _STALL + 2 * unit_time):
-            self._change(self._most, now)
-        elif self._busy >= _SAMPLE_TIME * self.threads and self._units >= _SAMPLE_UNITS * self.threads:
-            rate = self.threads * self._items / self._busy
-            # What is left of the sample steadies the next.
-            self._units, self._items, self._busy = self._units * 0.8, self._items * 0.8, self._busy * 0.8
-            if is_full and has_backlog and rate >= _WORTH_TRYING and now >= self._try_at:
-                self._full_rate, self._try_at = rate, now + _TRY_EVERY
+        rate = self._take_rate()
+        if self.threads == self._most:
+            if rate and rate >= _WORTH_TRYING and has_backlog and now >= self._try_at:
+                self._full_rate, self._slower, self._try_at = rate, 0, now + self._interval
+                self._interval = min(2 * self._interval, _LONGEST_INTERVAL)
                 self._change(1, now)
-            elif not is_full and rate < self._full_rate * _KEEPS_UP:
-                half = self._most // 2
-                self._change(half if self.threads < half else self._most, now)
+        elif now - self._progress_at > _STALL + 2 * unit_time:
+            # An item is blocking, or the backlog has ended.
+            self._try_at, self._interval = min(self._try_at, now + _FIRST_INTERVAL), _FIRST_INTERVAL
+            self._change(self._most, now)
+        elif now >= self._try_at or (rate and self._falls_behind(rate)):
+            self._change(self._most, now)
+
+    def _take_rate(self) -> float | None:
+        sample = self._sample
+        if sample.busy < _SAMPLE_TIME * self.threads or sample.units < _SAMPLE_UNITS * self.threads:
+            return None
+        self._sample = _Sample()
+        return self.threads * sample.items / sample.busy
+
+    def _falls_behind(self, rate: float) -> bool:
+        self._slower = self._slower + 1 if rate < self._full_rate * _SLOWER else 0
+        return self._slower == _PATIENCE or rate < self._full_rate * _FAR_SLOWER
 
     def _change(self, threads: int, now: float) -> None:
-        self.threads = threads
+        self.threads, self._sample = threads, _Sample()
         self._changed_at = self._clean_from = self._progress_at = now
-        self._start_sample()
-
-    def _start_sample(self) -> None:
-        self._units = self._items = self._busy = 0.0

@@ -59,6 +59,8 @@ class Work(msgspec.Struct, eq=False, gc=False):
     """Set on the first work of each unit."""
     committing: bool = False
     """Its handler is committing under the partition's guard alone, so it must not be promoted."""
+    is_suspect: bool = False
+    """It was in a group whose commit failed."""
 
 
 @dataclass(eq=False, slots=True)
@@ -89,6 +91,10 @@ class Attempt(msgspec.Struct, eq=False):
     ready: "SimpleQueue[list[Work]]"
     """What waits for the thread next."""
     began: float
+    may_overlap: bool = False
+    """Its thread may go on to the next attempt while this one's commit is on its way."""
+    unconfirmed: tuple[list[Work], list[Item]] | None = None
+    """The works in that commit, and what they become once it is answered."""
     deadline: float = math.inf
     ended: float = 0
     context: "Context | None" = None
@@ -111,6 +117,11 @@ class Attempt(msgspec.Struct, eq=False):
     def note_cancels(self, item_ids: set[str]) -> None:
         self.site.cancelled |= item_ids
         self.stop = self.stop or Stop.CANCEL
+
+    def end_transaction(self) -> None:
+        if self.transaction is not None:
+            self.transaction.finish()
+            self.transaction = None
 
     def set_deadline(self, deadline: float) -> None:
         self.deadline = self.site.deadlines[self.slot] = deadline

@@ -116,6 +116,8 @@ class Dispatcher:
     def _collect(self) -> None:
         recorder, feeds = self._recorder, self._feeds
         for lane in self.lanes.values():
+            if lane.unconfirmed:
+                lane.confirm_answered()
             if not lane.finished:
                 continue
             unstarted = []

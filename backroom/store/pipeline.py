@@ -1,46 +1,36 @@
-"""Sends several statements to PostgreSQL in one round trip, at a fraction of the cost of psycopg's pipeline.
+"""Saves round trips on a handler's PostgreSQL connection, for far less work than psycopg's pipeline."""
 
-It builds on the internals of psycopg's cursor, which is why that library's version is pinned.
-"""
-
-from collections.abc import Iterable
-from itertools import groupby
-from operator import itemgetter
-from typing import Any, Self
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import psycopg
 from psycopg import generators
-from psycopg._preparing import Prepare
 from psycopg.abc import PQGen
 from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGconn, PGresult
-
-_ROWS_IN_A_TRIP = 1000
-_ROWS_FOR_A_PLAN = 4
-"""With fewer rows for each change of their types, psycopg's own cache of plans is quicker."""
 
 
 class Pipeline:
     """Lets statements that return nothing wait for the connection's next use, and travel with it."""
 
     def __init__(self, driver: Any) -> None:
-        self._driver, self._libpq = driver, driver.pgconn
+        self._driver = driver
+        self._libpq: PGconn = driver.pgconn
         self.deferred: tuple[bytes, ...] = ()
         """They stay here if they fail, so that nothing after them can succeed."""
-        self.is_carried = False
-        """A cursor is taking them along."""
+        self._answer: list[PGresult] = []
         wait = driver.wait
+        self._wait: Callable[[PQGen[Any]], Any] = wait
 
         # Whatever psycopg sends passes through here, so no use of the connection can overtake them.
         def wait_behind_deferred(*args: Any, **options: Any) -> Any:
-            if self.deferred and not self.is_carried:
+            if self.deferred:
                 self.run()
             return wait(*args, **options)
 
         driver.wait, driver.backroom_pipeline = wait_behind_deferred, self
-        if driver.cursor_factory is psycopg.Cursor:
-            driver.cursor_factory = _Cursor
 
     def defer(self, *statements: bytes) -> None:
         self.deferred += statements
@@ -54,10 +44,49 @@ class Pipeline:
             # psycopg begins the transaction, with the connection's options.
             self._driver.execute("")
             self.deferred = deferred
-        result = self._libpq.exec_(b";".join(self.deferred + statements))
-        if result.error_message:
-            raise _error(self._libpq, result)
+        self._check(self._libpq.exec_(b";".join(self.deferred + statements)))
         self.deferred = ()
+
+    def execute(self, name: bytes, values: Any, formats: Any) -> PGresult:
+        """Run a prepared statement in an open transaction, behind what was deferred."""
+        libpq = self._libpq
+        if self.deferred:
+            libpq.enter_pipeline_mode()
+            for statement in self.deferred:
+                libpq.send_query_params(statement, None)
+            libpq.send_query_prepared(name, values, formats)
+            results: list[PGresult] = self._wait(end_pipeline(libpq))
+            result = results.pop()
+            self._check(*results)
+            self.deferred = ()
+        else:
+            # This gives up the GIL once, where psycopg's own wait does so five times.
+            result = libpq.exec_prepared(name, values, formats)
+        self._check(result)
+        return result
+
+    def send(self, statement: bytes) -> None:
+        """Like `run` in an open transaction, but the connection is busy until `confirm`."""
+        self._libpq.send_query(b";".join((*self.deferred, statement)))
+        self.deferred, self._answer = (), []
+        if self._libpq.flush():
+            self._wait(generators.send(self._libpq))
+
+    def is_answered(self) -> bool:
+        """Whether `confirm` would return at once."""
+        libpq = self._libpq
+        with suppress(psycopg.OperationalError):
+            libpq.consume_input()
+        while not libpq.is_busy():
+            if (result := libpq.get_result()) is None:
+                return True
+            self._answer.append(result)
+        return False
+
+    def confirm(self) -> None:
+        if not self.is_answered():
+            self._answer += self._wait(generators.fetch_many(self._libpq))
+        self._check(*self._answer)
 
     def prepare(self, name: bytes, statement: bytes) -> None:
         """Have it ready for EXECUTE. psycopg drops all plans after a rollback, and its list tells when."""
@@ -66,73 +95,16 @@ class Pipeline:
             self.run(b"PREPARE %s AS %s" % (name, statement))
             known[key] = name
 
-
-class _Cursor(psycopg.Cursor[Any]):
-    _conn: Any
-
-    def execute(self, *args: Any, **options: Any) -> Self:
-        pipeline = self._conn.backroom_pipeline
-        pipeline.is_carried = True
-        try:
-            return super().execute(*args, **options)
-        finally:
-            pipeline.is_carried = False
-
-    def _maybe_prepare_gen(self, pgq: Any, *, prepare: bool | None = None, **options: Any) -> PQGen[None]:
-        pipeline, libpq = self._conn.backroom_pipeline, self._pgconn
-        prepared, name = self._get_prepared(pgq, prepare)
-        if prepared is not Prepare.YES or libpq.pipeline_status or self.format or options.get("binary"):
-            if pipeline.deferred:
-                pipeline.run()
-            yield from super()._maybe_prepare_gen(pgq, prepare=prepare, **options)
-            return
-        if pipeline.deferred:
-            libpq.enter_pipeline_mode()
-            for statement in pipeline.deferred:
-                libpq.send_query_params(statement, None)
-            libpq.send_query_prepared(name, pgq.params, pgq.formats)
-            *earlier, result = yield from _results(libpq)
-            self._check_results(earlier)
-            pipeline.deferred = ()
-        else:
-            # This gives up the GIL once, where psycopg's own wait does so five times.
-            result = libpq.exec_prepared(name, pgq.params, pgq.formats)
-        if result.status == ExecStatus.FATAL_ERROR:
-            raise _error(libpq, result)
-        self._set_results([result])
-
-    def executemany(self, query: Any, params_seq: Iterable[Any], *, returning: bool = False) -> None:
-        driver, rows = self._conn, list(params_seq)
-        if rows and not (returning or driver.autocommit or self._pgconn.pipeline_status):
-            with driver.lock:
-                if driver.wait(self._many_gen(query, rows)):
-                    return
-        super().executemany(query, rows, returning=returning)
-
-    def _many_gen(self, query: Any, rows: list[Any]) -> PQGen[bool]:
-        """Say whether the rows were alike enough to be sent."""
-        yield from self._start_query(query)
-        libpq, converted, dumped = self._pgconn, self._convert_query(query, rows[0]), []
-        for row in rows:
-            converted.dump(row)
-            dumped.append((converted.types, converted.params, converted.formats))
-        if sum(1 for _ in groupby(dumped, itemgetter(0))) * _ROWS_FOR_A_PLAN > len(rows):
-            return False
-        self._rowcount = 0
-        for start in range(0, len(rows), _ROWS_IN_A_TRIP):
-            libpq.enter_pipeline_mode()
-            for types, alike in groupby(dumped[start : start + _ROWS_IN_A_TRIP], itemgetter(0)):
-                libpq.send_prepare(b"", converted.query, types)
-                for _, values, formats in alike:
-                    libpq.send_query_prepared(b"", values, formats)
-            results = yield from _results(libpq)
-            self._check_results(results)
-            self._rowcount += sum([result.command_tuples or 0 for result in results])
-        return True
+    def _check(self, *results: PGresult) -> None:
+        for result in results:
+            if result.error_message:
+                error = error_from_result(result, self._driver.info.encoding)
+                # libpq's own errors, such as that of a broken connection, have no code.
+                raise error if error.sqlstate else psycopg.OperationalError(str(error))
 
 
-def _results(libpq: PGconn) -> PQGen[list[PGresult]]:
-    """End the pipeline, and return a result for each of its statements."""
+def end_pipeline(libpq: PGconn) -> PQGen[list[PGresult]]:
+    """Send what it holds, and return a result for each of its statements."""
     libpq.pipeline_sync()
     yield from generators.send(libpq)
     results: list[PGresult] = []
@@ -142,9 +114,3 @@ def _results(libpq: PGconn) -> PQGen[list[PGresult]]:
         results += arrived
     libpq.exit_pipeline_mode()
     return results
-
-
-def _error(libpq: PGconn, result: PGresult) -> psycopg.Error:
-    error = error_from_result(result, libpq._encoding)
-    # libpq's own errors, such as that of a broken connection, have no code.
-    return error if error.sqlstate else psycopg.OperationalError(str(error))

@@ -107,7 +107,7 @@ ROWS = [
     Row(
         "One INSERT, each in its own transaction",
         "items/s",
-        _ours("insert", "insert", 15_000),
+        _ours("insert", "insert", 30_000),
         PGQUEUER_INSERT,
         0.8,
         quick=True,
@@ -115,7 +115,7 @@ ROWS = [
     Row(
         "One INSERT, commit_every=50",
         "items/s",
-        _ours("grouped", "insert_grouped", 40_000),
+        _ours("grouped", "insert_grouped", 80_000),
         PGQUEUER_INSERT,
         2,
         quick=True,

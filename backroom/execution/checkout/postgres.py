@@ -11,8 +11,8 @@ from backroom.execution.checkout import warm
 from backroom.execution.checkout.base import Checkout
 from backroom.execution.connection import GuardedConnection
 
-_IN_ERROR = 3
-"""One of libpq's transaction statuses."""
+_IN_TRANSACTION, _IN_ERROR = 2, 3
+"""libpq's transaction statuses."""
 
 
 class PostgresCheckout(Checkout):
@@ -31,18 +31,23 @@ class PostgresCheckout(Checkout):
         if not pipeline.deferred:
             pipeline.defer(*[b"RELEASE item"] * after_another, b"SAVEPOINT item")
 
-    def commit_with(self, statement: str) -> None:
-        """Run the statement and commit in one round trip."""
+    def commit_with(self, statement: str, *, may_overlap: bool) -> bool:
+        """Run the statement and commit in one round trip. Say whether its answer is left to `confirm`."""
         attempt, driver, now = self._attempt, self.driver, monotonic()
-        passes_on = (
-            now - attempt.began < warm.SHORT
-            and not (attempt.ready.empty() or attempt.site.warm.waiting)
-            and driver.isolation_level is None
-            and driver.read_only is None
-        )
-        driver.backroom_pipeline.prepare(b"backroom_finish", guard.FINISH)
-        self.run(f"{statement}; COMMIT; BEGIN" if passes_on else f"{statement}; COMMIT")
-        self._begun_again = now if passes_on else None
+        pipeline = driver.backroom_pipeline
+        pipeline.prepare(b"backroom_finish", guard.FINISH)
+        if (
+            (now - attempt.began > warm.SHORT and not may_overlap)
+            or attempt.ready.empty()
+            or attempt.site.warm.waiting
+            or driver.isolation_level is not None
+            or driver.read_only is not None
+        ):
+            pipeline.run(statement.encode(), b"COMMIT")
+            return False
+        self._begun_again = now
+        (pipeline.send if may_overlap else pipeline.run)(f"{statement}; COMMIT; BEGIN".encode())
+        return may_overlap
 
     def _pooled(self, *, guarded: bool) -> PoolProxiedConnection:
         warm_ones = self._attempt.site.warm
@@ -56,7 +61,8 @@ class PostgresCheckout(Checkout):
 
     def _give_back(self) -> None:
         self.driver.backroom_pipeline.deferred = ()
-        if self._begun_again is not None and isinstance(self.connection, GuardedConnection):
+        if self._begun_again is not None and self.driver.pgconn.transaction_status == _IN_TRANSACTION:
+            assert isinstance(self.connection, GuardedConnection)
             self._attempt.site.warm.keep(self.connection.hand_over(), self._begun_again)
         else:
             super()._give_back()

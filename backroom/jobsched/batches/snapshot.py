@@ -27,9 +27,7 @@ def begin(context: Context) -> Connection:
 
 def discard(context: Context) -> None:
     attempt = context._attempt
-    if attempt.transaction is not None:
-        attempt.transaction.finish(committed=False)
-        attempt.transaction = None
+    attempt.end_transaction()
 
 
 @contextmanager

@@ -1,0 +1,75 @@
+"""Makes an attempt's successes durable: with the handler's transaction if it used one."""
+
+from time import monotonic
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from backroom.execution import guard, outcomes
+from backroom.execution.context import Context
+from backroom.execution.work import Attempt, Ending, Work
+from backroom.items import transitions
+from backroom.items.model import DONE, Item
+from backroom.store import bell
+
+Success = tuple[Work, bytes | None, Context]
+
+
+def commit(attempt: Attempt, successes: list[Success]) -> None:
+    transaction = attempt.transaction
+    if transaction is None or not transaction.is_used or not successes:
+        for work, result, context in successes:
+            work.item = _succeed(attempt, work.item, result, context)
+            work.ending = Ending.WRITE
+        if transaction is not None:
+            transaction.forget_undos()
+        return
+    works, done = [], []
+    for work, result, context in successes:
+        works.append(work)
+        done.append(_succeed(attempt, replace(work.item), result, context))
+
+    def write_outcome(connection: Connection) -> str | None:
+        if attempt.site.backend.store.postgres and (statement := guard.one_statement(works, done)):
+            return statement
+        if guard.write_done(connection, works, done):
+            transaction.rings.add(bell.ROWS)
+        return None
+
+    if transaction.commit(write_outcome, may_overlap=attempt.may_overlap):
+        _note_committed(attempt, works, done)
+    else:
+        attempt.unconfirmed = works, done
+
+
+def confirm(attempt: Attempt) -> None:
+    """From any one thread: wait for the commit that was only sent, and give its works their endings."""
+    assert attempt.transaction is not None and attempt.unconfirmed is not None
+    works, done = attempt.unconfirmed
+    try:
+        attempt.transaction.confirm()
+        _note_committed(attempt, works, done)
+    except Exception as error:
+        if not outcomes.conclude_all(attempt, works, error):
+            # They run again, in an attempt that waits for its commits and so can find the one at fault.
+            for work in works:
+                work.committing, work.is_suspect = False, True
+    finally:
+        attempt.end_transaction()
+
+
+def _note_committed(attempt: Attempt, works: list[Work], done: list[Item]) -> None:
+    for work, item in zip(works, done, strict=True):
+        work.item, work.ending = item, Ending.COMMITTED
+    if attempt.transaction and attempt.transaction.rings:
+        attempt.rings = attempt.transaction.rings | (attempt.rings or set())
+
+
+def _succeed(attempt: Attempt, item: Item, result: bytes | None, context: Context) -> Item:
+    if item.trace is not None or (context._notes is not None and context._notes.outlive_success):
+        item = transitions.noted(item, outcomes.record_of(attempt, item, DONE, context._notes))
+    item.state = DONE
+    item.attempts += 1
+    item.result = result
+    item.finished = monotonic() + attempt.site.backend.store.skew
+    return item
