@@ -11,11 +11,14 @@ _WORTH_TRYING = 1000
 _SAMPLE_TIME = 0.05
 _SAMPLE_UNITS = 2
 """A sample has so many seconds and so many units for each thread."""
-_SLOWER, _FAR_SLOWER = 0.85, 0.4
-_PATIENCE = 6
-"""One thread is given up after so many slower samples in a row, or after one that is far slower."""
+_SLOWER, _FAR_SLOWER = 0.85, 0.3
+_PATIENCE = 16
+"""One thread is given up after a sample that is far slower, or so many slower ones in a row.
+
+While other processes keep the cores busy, one thread gets a smaller share of them than several would.
+"""
 _STALL = 0.04
-_FIRST_INTERVAL, _LONGEST_INTERVAL = 1.5, 12.0
+_FIRST_INTERVAL, _LONGEST_INTERVAL = 4.0, 16.0
 
 
 @dataclass

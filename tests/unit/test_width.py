@@ -25,7 +25,7 @@ def run(width, rates, start, seconds, *, has_backlog=True):
 )
 def test_it_spends_nearly_all_its_time_at_the_quickest_width(rates, best):
     widths = run(Width(THREADS), rates, 1, 60)
-    assert widths.count(best) > 0.93 * len(widths)
+    assert widths.count(best) > 0.9 * len(widths)
 
 
 def test_slow_items_and_a_lane_with_no_backlog_keep_every_thread():
