@@ -27,13 +27,11 @@ def perform(attempt: Attempt) -> None:
     if len(works) == 1:
         _one_transaction(attempt, works)
         return
-    attempt.may_overlap = attempt.may_overlap and not any(work.is_suspect for work in works)
     parts = [works]
     while parts and attempt.stop is not Stop.SHUTDOWN:
         attempt.stop = None
         if suspects := _one_transaction(attempt, parts.pop()):
             guard.allow_promotion(suspects)
-            attempt.may_overlap = False
             middle = len(suspects) // 2
             parts += [suspects[middle:], suspects[:middle]]
 
@@ -54,8 +52,10 @@ def _one_transaction(attempt: Attempt, works: list[Work]) -> list[Work] | None:
     except BaseException as error:
         if not at_stake:
             raise
-        if not outcomes.conclude_all(attempt, at_stake, error):
+        if len(at_stake) > 1 and not outcomes.is_blameless(attempt, error):
             return at_stake
+        for work in at_stake:
+            outcomes.conclude(attempt, work, error)
     finally:
         if attempt.transaction is not None and attempt.unconfirmed is None:
             attempt.end_transaction()

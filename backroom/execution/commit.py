@@ -29,31 +29,27 @@ def commit(attempt: Attempt, successes: list[Success]) -> None:
         works.append(work)
         done.append(_succeed(attempt, replace(work.item), result, context))
 
-    def write_outcome(connection: Connection) -> str | None:
-        if attempt.site.backend.store.postgres and (statement := guard.one_statement(works, done)):
-            return statement
+    def write_outcome(connection: Connection) -> list[guard.Call] | None:
+        if attempt.site.backend.store.postgres and (calls := guard.calls_for(works, done)):
+            return calls
         if guard.write_done(connection, works, done):
             transaction.rings.add(bell.ROWS)
         return None
 
-    if transaction.commit(write_outcome, may_overlap=attempt.may_overlap):
+    if transaction.commit(write_outcome, may_overlap=attempt.may_overlap and len(attempt.works) == 1):
         _note_committed(attempt, works, done)
     else:
-        attempt.unconfirmed = works, done
+        attempt.unconfirmed = done
 
 
 def confirm(attempt: Attempt) -> None:
-    """From any one thread: wait for the commit that was only sent, and give its works their endings."""
+    """From any one thread: wait for the commit that was only sent, and give its one work an ending."""
     assert attempt.transaction is not None and attempt.unconfirmed is not None
-    works, done = attempt.unconfirmed
     try:
         attempt.transaction.confirm()
-        _note_committed(attempt, works, done)
+        _note_committed(attempt, attempt.works, attempt.unconfirmed)
     except Exception as error:
-        if not outcomes.conclude_all(attempt, works, error):
-            # They run again, in an attempt that waits for its commits and so can find the one at fault.
-            for work in works:
-                work.committing, work.is_suspect = False, True
+        outcomes.conclude(attempt, attempt.works[0], error)
     finally:
         attempt.end_transaction()
 

@@ -1,6 +1,6 @@
 """Writes the outcome inside the handler's transaction, provided that the item is still this worker's."""
 
-import re
+from collections.abc import Sequence
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
@@ -8,36 +8,35 @@ from sqlalchemy.exc import IntegrityError
 from backroom.execution.work import Work
 from backroom.items import history, packs, partitions, rows
 from backroom.items.model import Item
-from backroom.items.packs import Pack
-from backroom.items.partitions import Ownership
+from backroom.store.sql import Prepared
 
-_LARGEST_STATEMENT = 64 * 1024
-_PLAIN = re.compile(r"[\w .,:@/*+=-]*", re.ASCII)
-"""Text that is safe between quotes as it is. Any other is bound, by the longer way."""
-FINISH = b"""
-    INSERT INTO backroom_history (
-        count, id, app, queue, task, node, key, args, extras, result, enqueued, started, finished,
-        first_id, keys, state, attempts, step
+Call = tuple[Prepared, Sequence[object]]
+
+# If the partition has another owner the count is NULL, which the table refuses.
+_FINISH = Prepared(
+    """INSERT INTO backroom_history (
+        count, id, app, queue, task, node, key, first_id, args, extras, result, trace, keys,
+        enqueued, started, finished, state, attempts, step
     ) VALUES (
-        (SELECT CAST($3 AS integer) FROM backroom_partitions WHERE id = $1 AND token = $2 FOR KEY SHARE),
-        $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, 'done', 1, 0)"""
-"""Prepared as backroom_finish. If the partition has another owner, the count is NULL and is refused."""
+        (SELECT $3 FROM backroom_partitions WHERE id = $1 AND token = $2 FOR KEY SHARE),
+        $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, 'done', 1, 0)""",
+    *("text", "int8", "int4", *["text"] * 7, *["bytea"] * 5, *["float8"] * 3),
+)
+# The primary key guards only a pack's last item. Copying the row of another that has ended breaks it too.
+_NONE_ENDED = Prepared(
+    """INSERT INTO backroom_history SELECT * FROM backroom_history
+    WHERE (SELECT revision FROM backroom_partitions WHERE id = $1) > 0
+        AND id = ANY(string_to_array($2, ' '))""",
+    *("text", "text"),
+)
 
 
 class Refused(Exception):
     """Another worker has the item now, or it was cancelled."""
 
 
-def one_statement(works: list[Work], done: list[Item]) -> str | None:
-    """For PostgreSQL: the outcomes of records with no row, as one statement that fails if a guard does."""
-    size, texts = 0, ""
-    for item in done:
-        if item.trace:
-            return None
-        size += len(item.args) + len(item.result or b"")
-        texts += f"{item.task}{item.key}"
-    if size > _LARGEST_STATEMENT or not _PLAIN.fullmatch(f"{texts}{done[0].node}"):
-        return None
+def calls_for(works: list[Work], done: list[Item]) -> list[Call] | None:
+    """For PostgreSQL: statements that store the outcomes, and fail if a guard does. None if any has a row."""
     sources = {}
     for work in works:
         # The dispatcher sets the token and then reads this flag, so one of the two sees the other.
@@ -46,9 +45,19 @@ def one_statement(works: list[Work], done: list[Item]) -> str | None:
             allow_promotion(works)
             return None
         sources[work.item.id] = source
+    calls: list[Call] = []
     # In the order of their ids, in which partitions are locked.
-    packed = sorted(packs.of(done)) if len(done) > 1 else [packs.alone(done[0])]
-    return ";".join([_finish(sources[pack.id], pack) for pack in packed])
+    for row_id, row, items, first_id, keys in sorted(packs.of(done)) if done[1:] else [packs.alone(done[0])]:
+        source = sources[row_id]
+        values = (
+            *(source.id, source.token, len(items), row_id, row.app, row.queue, row.task, row.node, row.key),
+            *(first_id, row.args, row.extras, row.result, row.trace, keys),
+            *(row.enqueued, row.started, row.finished),
+        )
+        calls.append((_FINISH, values))
+        if first_id:
+            calls.append((_NONE_ENDED, (source.id, " ".join([item.id for item in items[:-1]]))))
+    return calls
 
 
 def allow_promotion(works: list[Work]) -> None:
@@ -56,32 +65,8 @@ def allow_promotion(works: list[Work]) -> None:
         work.committing = False
 
 
-def _finish(source: Ownership, pack: Pack) -> str:
-    row, count = pack.row, len(pack.items)
-    statement = (
-        f"EXECUTE backroom_finish('{source.id}', {source.token}, {count}, '{row.id}', '{row.app}', "
-        f"'{row.queue}', '{row.task}', '{row.node}', {_text(row.key)}, {_bytes(row.args)}, "
-        f"{_bytes(row.extras)}, {_bytes(row.result)}, '{row.enqueued}', '{row.started}', '{row.finished}', "
-        f"{_text(pack.first_id)}, {_bytes(pack.keys)})"
-    )
-    if count == 1:
-        return statement
-    # The primary key guards only the last item. Copying the row of another that has ended breaks it too.
-    others = ",".join([item.id for item in pack.items[:-1]])
-    ended = f"SELECT * FROM backroom_history WHERE id = ANY('{{{others}}}')"
-    return f"{statement}; INSERT INTO backroom_history {ended}"
-
-
-def _text(value: str | None) -> str:
-    return "NULL" if value is None else f"'{value}'"
-
-
-def _bytes(value: bytes | None) -> str:
-    return "NULL" if value is None else f"E'\\\\x{value.hex()}'"
-
-
 def is_refusal(error: Exception) -> bool:
-    """Whether the one statement found another owner, or an outcome already there."""
+    """Whether those statements found another owner, or an outcome already there."""
     diagnosis = getattr(error, "diag", None)
     return diagnosis is not None and diagnosis.table_name == "backroom_history"
 

@@ -15,7 +15,7 @@ from backroom.execution.width import Width
 from backroom.execution.work import Attempt, Site, Work
 from backroom.loop import report_failure
 
-_LOOKAHEAD = 0.05
+_LOOKAHEAD = 0.08
 """Threads are given this many seconds of work in advance, so they go on while outcomes are stored."""
 _MOST_FED = 2000
 _MOST_UNCONFIRMED = 3

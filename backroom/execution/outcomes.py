@@ -60,15 +60,6 @@ def is_blameless(attempt: Attempt, error: BaseException) -> bool:
     return isinstance(error, RetryLater) or attempt.stop is Stop.SHUTDOWN or _is_outage(attempt, error)
 
 
-def conclude_all(attempt: Attempt, works: list[Work], error: BaseException) -> bool:
-    """Put works that failed together in their next states, unless it is unknown which is at fault."""
-    if len(works) > 1 and not is_blameless(attempt, error):
-        return False
-    for work in works:
-        conclude(attempt, work, error)
-    return True
-
-
 def conclude(attempt: Attempt, work: Work, error: BaseException, notes: Notes | None = None) -> None:
     """Put the work's item in its next state."""
     if isinstance(error, Parked):

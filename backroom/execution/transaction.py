@@ -219,10 +219,12 @@ class Transaction:
         self._leave_sessions()
         self._undo_from(*self._kept)
 
-    def commit(self, write_outcome: Callable[[Connection], str | None], *, may_overlap: bool = False) -> bool:
+    def commit(
+        self, write_outcome: Callable[[Connection], list[guard.Call] | None], *, may_overlap: bool = False
+    ) -> bool:
         """Say whether it is done, or only sent.
 
-        On PostgreSQL `write_outcome` may return a statement, which then travels with the commit.
+        On PostgreSQL `write_outcome` may return statements, which then travel with the commit.
         """
         self._savepoint_due = False
         if not self._guarded and self._connection is not None:
@@ -234,16 +236,18 @@ class Transaction:
         try:
             if self._follow_ups:
                 self.rings |= insertion.insert(connection, self._follow_ups)
-            statement = write_outcome(connection)
+            calls = write_outcome(connection)
         except exc.DBAPIError as error:
             if connection.invalidated:
                 raise ConnectionLost(error) from error
             raise
         try:
-            if statement is None:
+            if calls is None:
                 connection.commit_for_real()
-            elif self._postgres.commit_with(statement, may_overlap=may_overlap and not self._undos):
+            elif self._postgres.send_commit(calls) and may_overlap and not self._undos:
                 return False
+            else:
+                self._postgres.pipeline.confirm()
         except Exception as error:
             self._explain_commit(error)
             raise
@@ -251,12 +255,12 @@ class Transaction:
         return True
 
     def is_answered(self) -> bool:
-        return bool(self._postgres.driver.backroom_pipeline.is_answered())
+        return self._postgres.pipeline.is_answered()
 
     def confirm(self) -> None:
         """Wait for the answer to a commit that was only sent."""
         try:
-            self._postgres.driver.backroom_pipeline.confirm()
+            self._postgres.pipeline.confirm()
         except Exception as error:
             self._explain_commit(error)
             raise

@@ -59,8 +59,6 @@ class Work(msgspec.Struct, eq=False, gc=False):
     """Set on the first work of each unit."""
     committing: bool = False
     """Its handler is committing under the partition's guard alone, so it must not be promoted."""
-    is_suspect: bool = False
-    """It was in a group whose commit failed."""
 
 
 @dataclass(eq=False, slots=True)
@@ -93,8 +91,8 @@ class Attempt(msgspec.Struct, eq=False):
     began: float
     may_overlap: bool = False
     """Its thread may go on to the next attempt while this one's commit is on its way."""
-    unconfirmed: tuple[list[Work], list[Item]] | None = None
-    """The works in that commit, and what they become once it is answered."""
+    unconfirmed: list[Item] | None = None
+    """What its works become, once that commit has been answered."""
     deadline: float = math.inf
     ended: float = 0
     context: "Context | None" = None

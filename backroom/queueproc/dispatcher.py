@@ -22,7 +22,7 @@ from backroom.queueproc.recorder import Recorder
 
 _TICK = 0.1
 _CONTROLS_EVERY = 1.0
-_COLLECT_EVERY = 0.015
+_COLLECT_EVERY = 0.03
 _PROMOTE_AFTER = 0.25
 _PROMOTE_GROUP_AFTER = 1.0
 _SUSPECTS_OF_A_TASK = 128

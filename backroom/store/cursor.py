@@ -9,38 +9,72 @@ from operator import itemgetter
 from typing import Any, Self
 
 import psycopg
+from psycopg._queries import PostgresQuery
 from psycopg.abc import PQGen
-from psycopg.adapt import Transformer
-from psycopg.pq import TransactionStatus
+from psycopg.adapt import AdaptersMap, Transformer
+from psycopg.pq import ExecStatus, TransactionStatus
 
-from backroom.store.pipeline import end_pipeline
+from backroom.store.pipeline import Pipeline, end_pipeline
 
-_INTRANS = int(TransactionStatus.INTRANS)
-_LONGEST_QUERY = 4096
-"""psycopg parses a longer one anew each time, and a miss here would do that twice."""
+_INTRANS, _COMMAND_OK = int(TransactionStatus.INTRANS), int(ExecStatus.COMMAND_OK)
+_MOST_QUERIES = 200
 _ROWS_IN_A_TRIP = 1000
 _ROWS_FOR_A_PLAN = 4
 """With fewer rows for each change of their types, psycopg's own cache of plans is quicker."""
 
 
+def equip(driver: Any) -> None:
+    """An application's own kind of cursor stays, and only takes the longer way."""
+    Pipeline(driver)
+    if driver.cursor_factory is psycopg.Cursor:
+        driver.cursor_factory, driver.backroom_queries = Cursor, {}
+
+
 class Cursor(psycopg.Cursor[Any]):
     _conn: Any
+    _has_own_adapters = False
 
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
         driver, libpq = self._conn, self._pgconn
-        is_usual = type(query) is str and len(query) <= _LONGEST_QUERY and not (options or self.format)
-        if is_usual and libpq.transaction_status == _INTRANS and not (self._closed or libpq.pipeline_status):
+        is_usual = type(query) is str and params is not None and not (options or self.format or self._closed)
+        if is_usual and libpq.transaction_status == _INTRANS and not libpq.pipeline_status:
             with driver.lock:
-                self._reset()
-                self._tx = Transformer(self)
-                converted = self._query = self._convert_query(query, params)
-                if name := driver._prepared._names.get((converted.query, converted.types)):
-                    self._results = [
-                        driver.backroom_pipeline.execute(name, converted.params, converted.formats)
-                    ]
-                    self._select_current_result(0)
-                    return self
-        return super().execute(query, params, **options)
+                if not self._has_own_adapters and (converted := driver.backroom_queries.get(query)):
+                    converted.dump(params)
+                    if name := driver._prepared._names.get((converted.query, converted.types)):
+                        self._execute_prepared(name, converted)
+                        return self
+        super().execute(query, params, **options)
+        if is_usual and query not in driver.backroom_queries:
+            self._remember(query, params)
+        return self
+
+    @property
+    def adapters(self) -> AdaptersMap:
+        self._has_own_adapters = True
+        return self._adapters
+
+    def _execute_prepared(self, name: bytes, converted: PostgresQuery) -> None:
+        values, converted.params = converted.params, None
+        if self._results:
+            self._reset()
+        result = self._conn.backroom_pipeline.execute(name, values, converted.formats)
+        self._results = [result]
+        if result.status == _COMMAND_OK:
+            self.pgresult, self._statusmessage = result, result.command_status
+            self._rowcount = -1 if (count := result.command_tuples) is None else count
+        else:
+            self._tx = Transformer(self._conn)
+            self._select_current_result(0)
+
+    def _remember(self, query: str, params: Any) -> None:
+        """Keep the query's placeholders and the dumpers of its values, once psycopg has prepared it."""
+        driver, last = self._conn, self._query
+        if last and (last.query, last.types) in driver._prepared._names:
+            if len(driver.backroom_queries) >= _MOST_QUERIES:
+                driver.backroom_queries.clear()
+            converted = driver.backroom_queries[query] = PostgresQuery(Transformer(driver))
+            converted.convert(query, params)
 
     def executemany(self, query: Any, params_seq: Iterable[Any], *, returning: bool = False) -> None:
         driver, rows = self._conn, list(params_seq)

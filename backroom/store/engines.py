@@ -106,19 +106,10 @@ def make_handlers_engine(source: URL | Engine, **options: Any) -> Engine:
     """Handlers' statements are the application's, so its engine's options and listeners apply to them."""
     engine = _imitate(source, options) if isinstance(source, Engine) else make_engine(source, **options)
     if engine.dialect.name == "postgresql":
-        event.listen(engine, "connect", _add_pipeline)
+        from backroom.store.cursor import equip
+
+        event.listen(engine, "connect", lambda driver, _: equip(driver))
     return engine
-
-
-def _add_pipeline(driver: Any, _: object) -> None:
-    import psycopg
-
-    from backroom.store.cursor import Cursor
-    from backroom.store.pipeline import Pipeline
-
-    Pipeline(driver)
-    if driver.cursor_factory is psycopg.Cursor:
-        driver.cursor_factory = Cursor
 
 
 def _imitate(source: Engine, options: dict[str, Any]) -> Engine:

@@ -1,6 +1,7 @@
 """Statements that are written once for PostgreSQL and SQLite."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -40,6 +41,14 @@ class Sql:
             if isinstance(value, _COLLECTIONS):
                 parameters[name] = msgspec.json.encode(value).decode()
         return connection.execute(self._by_dialect[connection.dialect.name], parameters)
+
+
+class Prepared:
+    """A statement for `pipeline.py`, with PostgreSQL's names of the types of $1, $2 and so on."""
+
+    def __init__(self, text: str, *types: str) -> None:
+        self.text, self.types = text.encode(), types
+        self.name = b"backroom_%08x" % zlib.crc32(self.text)
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:

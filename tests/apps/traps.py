@@ -15,6 +15,7 @@ from backroom.execution.transaction import Transaction
 from backroom.items import claims, partitions, records
 from backroom.queueproc import publishing
 from backroom.queueproc.recorder import Recorder
+from backroom.store.pipeline import Pipeline
 from backroom.store.sql import driver_of
 
 
@@ -63,12 +64,8 @@ def install(folder):
     _wrap(Transaction, "commit", before_outcome, lambda *_: spring("committed"))
     _wrap(partitions, "advance", lambda *_: setattr(writing, "what", "a flush"))
     _wrap(psycopg.Connection, "commit", before_commit, lambda _, driver: after_commit(driver))
-    _wrap(
-        PostgresCheckout,
-        "commit_with",
-        lambda c, _: before_commit(c.driver),
-        lambda _, c, s: after_commit(c.driver),
-    )
+    _wrap(PostgresCheckout, "send_commit", lambda checkout, _: before_commit(checkout.driver))
+    _wrap(Pipeline, "confirm", after=lambda _, pipeline: after_commit(pipeline._driver))
     _wrap(claims, "claim", after=lambda items, db, *_: items and spring("claimed", driver_of(db)))
     _wrap(records, "items_in", after=lambda items, *_: items and spring("fetched"))
     _wrap(Recorder, "_apply_portion", after=lambda *_: spring("position saved"))

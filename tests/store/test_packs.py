@@ -13,6 +13,7 @@ from backroom.execution.work import Work
 from backroom.items import history, ids, packs, partitions, search, transitions
 from backroom.items.model import DONE, Item
 from backroom.items.partitions import Ownership
+from backroom.store.sql import Prepared
 
 
 def app_on(database, folder):
@@ -77,20 +78,21 @@ def test_an_outcome_is_refused_if_any_of_its_items_is_no_longer_this_workers(
         row = partitions.take(connection, first_partition(bg), "me")
     items = [done(row.id, offset) for offset in range(size)]
     owned = Ownership(row.id, row.token, row.sequence, row.revision)
-    statement = guard.one_statement([Work(item, None, owned) for item in items], items)
+    calls = guard.calls_for([Work(item, None, owned) for item in items], items)
     with store.write() as connection:
         if meanwhile == "a takeover":
             partitions.take(connection, row, "another")
         elif "cancel" in meanwhile:
             history.add(connection, [transitions.cancelled(items[-("last" in meanwhile)], "Asked", 9.0)])
+            partitions.revise(connection, row.id)
     with store.handlers.connect() as connection:
         pipeline = connection.connection.driver_connection.backroom_pipeline
-        pipeline.prepare(b"backroom_finish", guard.FINISH)
+        pipeline.send([*calls, (Prepared("COMMIT"), ())])
         if meanwhile == "nothing":
-            pipeline.run(statement.encode(), b"COMMIT")
+            pipeline.confirm()
         else:
             with pytest.raises(psycopg.Error) as refusal:
-                pipeline.run(statement.encode(), b"COMMIT")
+                pipeline.confirm()
             assert guard.is_refusal(refusal.value)
     with store.read() as connection:
         stored = [item for item in history.between(connection, row.id, 0, size) if item.state == DONE]

@@ -1,5 +1,6 @@
 """The handlers' connections must answer as psycopg's own do, in fewer round trips."""
 
+import contextlib
 import random
 import threading
 from datetime import date
@@ -7,12 +8,17 @@ from decimal import Decimal
 
 import psycopg
 import pytest
+from psycopg.adapt import Dumper
 from sqlalchemy import make_url
 
 from backroom.store.engines import make_handlers_engine
+from backroom.store.sql import Prepared
 from tests.support.deployment import eventually
 
 INSERT = "INSERT INTO things (n) VALUES (%s) RETURNING n"
+SAVEPOINT = Prepared("SAVEPOINT item")
+ADD = Prepared("INSERT INTO things (n, note) VALUES ($1, $2)", "int8", "text")
+COMMIT = (Prepared("COMMIT"), ())
 
 
 @pytest.fixture
@@ -71,7 +77,7 @@ WRITES = {
 @pytest.mark.parametrize("way", WRITES)
 def test_no_write_overtakes_a_deferred_savepoint(driver, way):
     driver.execute(INSERT, [1])
-    driver.backroom_pipeline.defer(b"SAVEPOINT item")
+    driver.backroom_pipeline.defer(SAVEPOINT)
     WRITES[way](driver)
     assert 2 in numbers(driver)
     driver.backroom_pipeline.run(b"ROLLBACK TO SAVEPOINT item")
@@ -79,10 +85,10 @@ def test_no_write_overtakes_a_deferred_savepoint(driver, way):
 
 
 def test_a_statement_that_carries_a_savepoint_has_its_own_result_and_its_own_error(driver):
-    driver.backroom_pipeline.defer(b"SAVEPOINT item")
+    driver.backroom_pipeline.defer(SAVEPOINT)
     cursor = driver.execute(INSERT, [1])
     assert (cursor.fetchall(), cursor.rowcount, cursor.description[0].name) == ([(1,)], 1, "n")
-    driver.backroom_pipeline.defer(b"RELEASE item", b"SAVEPOINT item")
+    driver.backroom_pipeline.defer(Prepared("RELEASE item"), SAVEPOINT)
     with pytest.raises(psycopg.errors.UniqueViolation):
         driver.execute(INSERT, [1])
     driver.backroom_pipeline.run(b"ROLLBACK TO SAVEPOINT item")
@@ -90,9 +96,9 @@ def test_a_statement_that_carries_a_savepoint_has_its_own_result_and_its_own_err
 
 
 def test_after_a_savepoint_that_failed_a_rollback_cannot_reach_the_one_before(driver):
-    driver.backroom_pipeline.defer(b"SAVEPOINT item")
+    driver.backroom_pipeline.defer(SAVEPOINT)
     driver.execute(INSERT, [1])
-    driver.backroom_pipeline.defer(b"RELEASE missing", b"SAVEPOINT item")
+    driver.backroom_pipeline.defer(Prepared("RELEASE missing"), SAVEPOINT)
     with pytest.raises(psycopg.errors.InvalidSavepointSpecification):
         driver.execute(INSERT, [2])
     with pytest.raises(psycopg.errors.InFailedSqlTransaction):
@@ -123,21 +129,67 @@ def test_a_bad_row_among_many_raises_its_own_error_and_leaves_the_connection_usa
     assert numbers(driver) == []
 
 
-@pytest.mark.parametrize("clearing", [None, "DEALLOCATE ALL", "DROP TABLE things"])
-def test_a_prepared_statement_is_there_after_psycopg_has_dropped_its_plans(driver, clearing):
-    for _ in range(2):
-        driver.backroom_pipeline.prepare(b"answer", b"SELECT 42")
-        driver.backroom_pipeline.prepare(b"answer", b"SELECT 42")
-        assert driver.execute("EXECUTE answer").fetchall() == [(42,)]
-        if clearing:
-            driver.execute(clearing)
-            driver.backroom_pipeline.prepare(b"answer", b"SELECT 42")
-            assert driver.execute("EXECUTE answer").fetchall() == [(42,)]
-        driver.rollback()
+@pytest.mark.parametrize("clearing", ["ROLLBACK", "DEALLOCATE ALL", "DROP TABLE IF EXISTS absent"])
+def test_statements_are_prepared_again_after_psycopg_has_dropped_its_plans(driver, plain, clearing):
+    for n in range(3):
+        driver.execute(INSERT, [None])
+        driver.execute("DELETE FROM things WHERE n IS NULL")
+        driver.backroom_pipeline.send([(ADD, (n, "it's é")), COMMIT])
+        driver.backroom_pipeline.confirm()
+        driver.execute(clearing)
+    assert plain.execute("SELECT n, note FROM things ORDER BY n").fetchall() == [
+        (n, "it's é") for n in range(3)
+    ]
+
+
+@pytest.mark.parametrize("ending", ["commit", "conflict", "lost"])
+def test_a_commit_that_is_only_sent_is_answered_when_it_has_ended(driver, plain, ending):
+    pipeline = driver.backroom_pipeline
+    with plain.transaction(force_rollback=ending != "conflict"):
+        plain.execute(INSERT, [1])
+        pipeline.send([(ADD, (1, None)), COMMIT])
+        assert not pipeline.is_answered()
+        if ending == "lost":
+            plain.execute("SELECT pg_terminate_backend(%s, 10000)", [driver.info.backend_pid])
+    eventually(pipeline.is_answered)
+    errors = {"conflict": psycopg.errors.UniqueViolation, "lost": psycopg.OperationalError}
+    with pytest.raises(errors[ending]) if ending in errors else contextlib.nullcontext():
+        pipeline.confirm()
+    assert (numbers(plain), driver.broken) == ([] if ending == "lost" else [1], ending == "lost")
+
+
+def test_a_repeated_statement_answers_as_through_psycopg(driver, plain):
+    def answers(connection):
+        for value in [1, None, 2**40, 1, "7", 1] * 8:
+            for statement in (
+                INSERT,
+                "UPDATE things SET n = n WHERE n = %s",
+                "DELETE FROM things WHERE n = %s",
+            ):
+                cursor = connection.execute(statement, [value])
+                yield cursor.rowcount, cursor.statusmessage, cursor.description and cursor.fetchall()
+        connection.commit()
+
+    assert list(answers(driver)) == list(answers(plain))
+
+
+def test_a_cursors_own_adapters_apply_to_a_repeated_statement(driver):
+    class Doubled(Dumper):
+        oid = psycopg.adapters.types["int2"].oid
+
+        def dump(self, number):
+            return b"%d" % (2 * number)
+
+    for n in range(10):
+        driver.execute(INSERT, [n])
+    cursor = driver.cursor()
+    cursor.adapters.register_dumper(int, Doubled)
+    assert cursor.execute(INSERT, [21]).fetchall() == [(42,)]
+    assert driver.execute(INSERT, [21]).fetchall() == [(21,)]
 
 
 @pytest.mark.parametrize("way", ["prepared", "many"])
-@pytest.mark.parametrize("deferred", [(), (b"SAVEPOINT item",)], ids=["alone", "with a savepoint"])
+@pytest.mark.parametrize("deferred", [(), (SAVEPOINT,)], ids=["alone", "with a savepoint"])
 def test_a_lost_connection_is_an_operational_error(driver, plain, way, deferred):
     plain.execute("SELECT pg_terminate_backend(%s, 10000)", [driver.info.backend_pid])
     driver.backroom_pipeline.defer(*deferred)
@@ -146,7 +198,7 @@ def test_a_lost_connection_is_an_operational_error(driver, plain, way, deferred)
     assert driver.broken
 
 
-@pytest.mark.parametrize("deferred", [(), (b"SAVEPOINT item",)], ids=["alone", "with a savepoint"])
+@pytest.mark.parametrize("deferred", [(), (SAVEPOINT,)], ids=["alone", "with a savepoint"])
 def test_other_threads_run_and_can_cancel_while_a_statement_waits(driver, plain, deferred):
     sleep = "SELECT pg_sleep(%s)"
     for _ in range(10):

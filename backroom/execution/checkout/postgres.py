@@ -3,14 +3,21 @@
 import os
 import socket
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from sqlalchemy import PoolProxiedConnection
 
-from backroom.execution import guard
 from backroom.execution.checkout import warm
 from backroom.execution.checkout.base import Checkout
 from backroom.execution.connection import GuardedConnection
+from backroom.execution.guard import Call
+from backroom.store.sql import Prepared
 
+if TYPE_CHECKING:
+    from backroom.store.pipeline import Pipeline
+
+_SAVEPOINT, _RELEASE = Prepared("SAVEPOINT item"), Prepared("RELEASE item")
+_COMMIT, _BEGIN = (Prepared("COMMIT"), ()), (Prepared("BEGIN"), ())
 _IN_TRANSACTION, _IN_ERROR = 2, 3
 """libpq's transaction statuses."""
 
@@ -19,35 +26,34 @@ class PostgresCheckout(Checkout):
     _begun_again: float | None = None
 
     @property
+    def pipeline(self) -> "Pipeline":
+        pipeline: Pipeline = self.driver.backroom_pipeline
+        return pipeline
+
+    @property
     def has_failed(self) -> bool:
         return self.connection.invalidated or self.driver.pgconn.transaction_status == _IN_ERROR
 
     def run(self, statement: str) -> None:
-        self.driver.backroom_pipeline.run(statement.encode())
+        self.pipeline.run(statement.encode())
 
     def begin_item(self, *, after_another: bool) -> None:
-        pipeline = self.driver.backroom_pipeline
         # If the item before it sent nothing, that one's savepoint is still to come, and serves.
-        if not pipeline.deferred:
-            pipeline.defer(*[b"RELEASE item"] * after_another, b"SAVEPOINT item")
+        if not (pipeline := self.pipeline).deferred:
+            pipeline.defer(_RELEASE, _SAVEPOINT) if after_another else pipeline.defer(_SAVEPOINT)
 
-    def commit_with(self, statement: str, *, may_overlap: bool) -> bool:
-        """Run the statement and commit in one round trip. Say whether its answer is left to `confirm`."""
+    def send_commit(self, calls: list[Call]) -> bool:
+        """Send them with the commit. Say whether more work waits, for which a transaction is begun too."""
         attempt, driver, now = self._attempt, self.driver, monotonic()
-        pipeline = driver.backroom_pipeline
-        pipeline.prepare(b"backroom_finish", guard.FINISH)
-        if (
-            (now - attempt.began > warm.SHORT and not may_overlap)
-            or attempt.ready.empty()
-            or attempt.site.warm.waiting
-            or driver.isolation_level is not None
-            or driver.read_only is not None
-        ):
-            pipeline.run(statement.encode(), b"COMMIT")
-            return False
-        self._begun_again = now
-        (pipeline.send if may_overlap else pipeline.run)(f"{statement}; COMMIT; BEGIN".encode())
-        return may_overlap
+        passes_on = (
+            now - attempt.began < warm.SHORT
+            and not (attempt.ready.empty() or attempt.site.warm.waiting)
+            and driver.isolation_level is None
+            and driver.read_only is None
+        )
+        self._begun_again = now if passes_on else None
+        self.pipeline.send([*calls, _COMMIT, _BEGIN] if passes_on else [*calls, _COMMIT])
+        return passes_on
 
     def _pooled(self, *, guarded: bool) -> PoolProxiedConnection:
         warm_ones = self._attempt.site.warm
@@ -60,7 +66,7 @@ class PostgresCheckout(Checkout):
             warm_ones.waiting.discard(self)
 
     def _give_back(self) -> None:
-        self.driver.backroom_pipeline.deferred = ()
+        self.pipeline.deferred = ()
         if self._begun_again is not None and self.driver.pgconn.transaction_status == _IN_TRANSACTION:
             assert isinstance(self.connection, GuardedConnection)
             self._attempt.site.warm.keep(self.connection.hand_over(), self._begun_again)
