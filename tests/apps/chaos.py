@@ -9,7 +9,7 @@ from sqlalchemy import Column, Double, Index, Integer, MetaData, Table, Text, te
 from backroom import Context, Every, Retry
 from tests.apps import unguarded
 from tests.chaos.load import MOST_RUNNING, PLANNED
-from tests.support.app import make_app
+from tests.support.app import make_app, prefer_one_thread
 
 SOON = Retry(attempts=8, delay=0.1)
 
@@ -37,6 +37,12 @@ _WRITE = text("""
     INSERT INTO effects (number, part, item, attempt, began, ended, key, previous)
     VALUES (:number, :part, :item, :attempt, :began, :ended, :key,
             (SELECT n FROM effects WHERE key = :key ORDER BY n DESC LIMIT 1))""")
+
+
+@bg.on_worker_start
+def vary_threads():
+    if os.getpid() % 2:
+        prefer_one_thread()
 
 
 def effect(ctx, number, part="main", seconds=0):

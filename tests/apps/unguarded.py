@@ -23,13 +23,13 @@ def one_commit():
     """A handler's writes commit before its outcome does."""
     commit = Transaction.commit
 
-    def in_two(transaction, write_outcome):
+    def in_two(transaction, write_outcome, **options):
         driver = driver_of(transaction.connection())
         driver.commit()
         time.sleep(0.002)
         if not transaction._store.postgres:
             driver.execute("BEGIN IMMEDIATE")
-        commit(transaction, write_outcome)
+        return commit(transaction, write_outcome, **options)
 
     Transaction.commit = in_two
 

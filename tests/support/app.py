@@ -7,6 +7,7 @@ import time
 from sqlalchemy import Column, Integer, MetaData, Table, Text, insert
 
 from backroom import Backroom
+from backroom.execution import width
 
 VARIABLE = "TEST_APP"
 
@@ -35,3 +36,9 @@ def wait_at_gate(bg, name, ctx=None):
     (folder / f"reached-{name}").touch()
     while not (folder / f"gate-{name}").exists() and not (ctx and ctx.stopping):
         time.sleep(0.01)
+
+
+def prefer_one_thread():
+    """In a worker: have a lane under any backlog keep to one thread, however slow this machine is."""
+    width._WORTH_TRYING = width._SLOWER = width._FAR_SLOWER = 0
+    width._SAMPLE_TIME, width._FIRST_INTERVAL, width._LONGEST_INTERVAL = 0.001, 0.2, 0.2
