@@ -182,7 +182,7 @@ class Worker:
             self._loops["scheduler"].wake()
         for hook in self._backend.catalog.hooks.broken:
             for item in items:
-                self._hooks.submit(_call_hook, hook, ItemInfo(self._backend, item))
+                self._hooks.submit(_call_hook, hook, self._backend, item)
 
     def _status(self) -> Status:
         problems = self._find_problems()
@@ -208,9 +208,9 @@ class Worker:
         return problems
 
 
-def _call_hook(hook: Callable[[ItemInfo], object], item: ItemInfo) -> None:
+def _call_hook(hook: Callable[[ItemInfo], object], backend: Backend, item: Item) -> None:
     try:
-        hook(item)
+        hook(ItemInfo(backend, item))
     except Exception:
         logger.exception("A function given to on_broken failed.", extra={"item": item.id})
 

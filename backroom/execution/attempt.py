@@ -115,6 +115,8 @@ def _call_for_each(attempt: Attempt, works: list[Work], successes: list[Success]
 def _call_for_all(attempt: Attempt, works: list[Work]) -> list[Success]:
     context = Context(attempt, works[0])
     _call(attempt, context, [_arguments(attempt, work.item)["value"] for work in works])
+    if attempt.transaction is not None:
+        attempt.transaction.keep()
     return [(work, None, context) for work in works]
 
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from sqlalchemy import Connection, Engine, PoolProxiedConnection, TextClause
 
-from backroom.errors import TransactionError
+from backroom.errors import TransactionError, Unavailable
 from backroom.execution.savepoints import HANDLER, ITEM_SESSION, Savepoint
+from backroom.store.database import reason_of
 
 if TYPE_CHECKING:
     from backroom.execution.transaction import Transaction
@@ -17,6 +18,18 @@ _ENDS_TRANSACTION = re.compile(
     re.IGNORECASE,
 )
 _READS = re.compile(r"\s*SELECT\b", re.IGNORECASE)
+
+
+class ConnectionLost(Unavailable):
+    """The item's own connection broke. Unlike any other outage, that may be its handler's doing."""
+
+    def __init__(self, cause: BaseException | None = None, *, maybe_written: bool = False) -> None:
+        super().__init__(
+            "The connection of this item's transaction was lost"
+            + (f" ({reason_of(cause)})." if cause else "."),
+            maybe_written=maybe_written,
+            service="database",
+        )
 
 
 def _caller() -> str:

@@ -104,11 +104,22 @@ class Lane:
 
     def confirm_answered(self) -> None:
         """The thread that sent these commits may be idle by now, or in a slow handler."""
-        while attempt := self._oldest_unconfirmed():
-            if not (attempt.transaction and attempt.transaction.is_answered()):
-                self.unconfirmed.appendleft(attempt)
+        for _ in range(len(self.unconfirmed)):
+            if (attempt := self._oldest_unconfirmed()) is None:
                 return
+            if attempt.transaction and attempt.transaction.is_answered():
+                confirm(attempt)
+                self.finished.append(attempt)
+            else:
+                self.unconfirmed.append(attempt)
+
+    def _confirm_oldest(self, runner: Runner) -> None:
+        if attempt := self._oldest_unconfirmed():
+            runner.attempt, began = attempt, monotonic()
             confirm(attempt)
+            # The wait is part of what the attempt cost its thread.
+            attempt.ended += monotonic() - began
+            runner.attempt = None
             self.finished.append(attempt)
 
     def _oldest_unconfirmed(self) -> Attempt | None:
@@ -174,6 +185,13 @@ class Lane:
         runner.thread.start()
 
     def _run(self, runner: Runner, number: int, slot: int) -> None:
+        try:
+            self._take_units(runner, number, slot)
+        except BaseException:
+            # A thread that ended quietly would leave its item running for ever.
+            report_failure("attempt", vital=True)
+
+    def _take_units(self, runner: Runner, number: int, slot: int) -> None:
         site, take, give, wake = self._site, self._ready.get, self.finished.append, self._wake
         waiting, width = self._ready.qsize, self.width
         while True:
@@ -184,18 +202,16 @@ class Lane:
             attempt = runner.attempt = Attempt(
                 works, works[0].task, site, slot, self._ready, monotonic(), width.threads < self.threads
             )
-            try:
-                perform(attempt)
-                if len(self.unconfirmed) >= _MOST_UNCONFIRMED and (earlier := self._oldest_unconfirmed()):
-                    confirm(earlier)
-                    give(earlier)
-            except BaseException:
-                # A thread that ended quietly would leave its item running for ever.
-                report_failure("attempt", vital=True)
+            perform(attempt)
             attempt.ended = monotonic()
             site.deadlines[slot] = 0
             runner.attempt = None
-            give(attempt) if attempt.unconfirmed is None else self.unconfirmed.append(attempt)
+            if attempt.unconfirmed is None:
+                give(attempt)
+            else:
+                self.unconfirmed.append(attempt)
+                if len(self.unconfirmed) > _MOST_UNCONFIRMED:
+                    self._confirm_oldest(runner)
             # While plenty waits, the dispatcher comes by on a timer, which costs less than waking it.
             if waiting() < width.threads and not wake.is_set():
                 wake.set()

@@ -3,21 +3,20 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from sqlalchemy import Connection, Engine, exc
 
-from backroom.errors import TransactionError, Unavailable
+from backroom.errors import TransactionError
 from backroom.execution import guard, tracer
 from backroom.execution.checkout.base import Checkout
 from backroom.execution.checkout.postgres import PostgresCheckout
 from backroom.execution.checkout.sqlite import SqliteCheckout
-from backroom.execution.connection import GuardedConnection
+from backroom.execution.connection import ConnectionLost, GuardedConnection
 from backroom.execution.stretches import Stretches
 from backroom.execution.work import Attempt
 from backroom.items import insertion
 from backroom.items.insertion import Submission
-from backroom.store.database import reason_of
 from backroom.store.sql import driver_of
 
 if TYPE_CHECKING:
@@ -28,18 +27,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("backroom")
 
 _BUFFERED_ITEMS = 2000
-
-
-class ConnectionLost(Unavailable):
-    """The item's own connection broke. Unlike any other outage, that may be its handler's doing."""
-
-    def __init__(self, cause: BaseException | None = None, *, maybe_written: bool = False) -> None:
-        super().__init__(
-            "The connection of this item's transaction was lost"
-            + (f" ({reason_of(cause)})." if cause else "."),
-            maybe_written=maybe_written,
-            service="database",
-        )
 
 
 class Transaction:
@@ -246,11 +233,10 @@ class Transaction:
                 connection.commit_for_real()
             elif self._postgres.send_commit(calls) and may_overlap and not self._undos:
                 return False
-            else:
-                self._postgres.pipeline.confirm()
         except Exception as error:
             self._explain_commit(error)
-            raise
+        if calls is not None:
+            self.confirm()
         self._undos.clear()
         return True
 
@@ -263,14 +249,13 @@ class Transaction:
             self._postgres.pipeline.confirm()
         except Exception as error:
             self._explain_commit(error)
-            raise
 
     @property
     def _postgres(self) -> PostgresCheckout:
         assert isinstance(self._checkout, PostgresCheckout)
         return self._checkout
 
-    def _explain_commit(self, error: Exception) -> None:
+    def _explain_commit(self, error: Exception) -> NoReturn:
         assert self._checkout is not None
         if self._checkout.connection.invalidated or getattr(self._checkout.driver, "broken", False):
             # It may have committed, and then its outside effects must stand.
@@ -278,6 +263,7 @@ class Transaction:
             raise ConnectionLost(error, maybe_written=True) from error
         if guard.is_refusal(error):
             raise guard.Refused from error
+        raise error
 
     def close(self) -> None:
         """Roll back whatever has not committed, and give the connection back."""

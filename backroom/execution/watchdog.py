@@ -62,6 +62,9 @@ def ask_to_stop(attempt: Attempt, reason: Stop) -> None:
 
 def abandon(lane: Lane) -> None:
     """Just before the process ends: finish the attempts whose handlers have not returned."""
+    for unanswered in list(lane.unconfirmed):
+        if transaction := unanswered.transaction:
+            transaction.sever()
     for runner in lane.runners:
         if (attempt := runner.attempt) is None or runner.thread is None:
             continue

@@ -11,7 +11,7 @@ from backroom.items.model import Item
 from backroom.store import tables
 from backroom.store.sql import Sql, distinct_values, insert_rows
 
-_SHARED = tables.history.columns.keys()[:-3]
+_SHARED = [column.name for column in tables.history.columns if column.name in tables.items.c]
 COLUMNS = ", ".join(tables.history.columns.keys())
 _values = attrgetter(*_SHARED)
 

@@ -3,21 +3,20 @@
 This and the pipeline build on psycopg's internals, which is why that library's version is pinned.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Self
 
 import psycopg
 from psycopg._queries import PostgresQuery
-from psycopg.abc import PQGen
-from psycopg.adapt import AdaptersMap, Transformer
-from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.pq import ExecStatus
 
-from backroom.store.pipeline import Pipeline, end_pipeline
+from backroom.store.pipeline import Pipeline
 
-_INTRANS, _COMMAND_OK = int(TransactionStatus.INTRANS), int(ExecStatus.COMMAND_OK)
-_MOST_QUERIES = 200
+_COMMAND_OK, _AUTO = int(ExecStatus.COMMAND_OK), PyFormat.AUTO
+_MOST_QUERIES, _LONGEST_QUERY = 200, 4096
 _ROWS_IN_A_TRIP = 1000
 _ROWS_FOR_A_PLAN = 4
 """With fewer rows for each change of their types, psycopg's own cache of plans is quicker."""
@@ -32,62 +31,66 @@ def equip(driver: Any) -> None:
 
 class Cursor(psycopg.Cursor[Any]):
     _conn: Any
-    _has_own_adapters = False
 
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
-        driver, libpq = self._conn, self._pgconn
-        is_usual = type(query) is str and params is not None and not (options or self.format or self._closed)
-        if is_usual and libpq.transaction_status == _INTRANS and not libpq.pipeline_status:
+        driver = self._conn
+        is_usual = type(query) is str and len(query) <= _LONGEST_QUERY and params is not None
+        if is_usual and not (self.format or self._closed) and set(options.values()) <= {None}:
             with driver.lock:
-                if not self._has_own_adapters and (converted := driver.backroom_queries.get(query)):
-                    converted.dump(params)
-                    if name := driver._prepared._names.get((converted.query, converted.types)):
-                        self._execute_prepared(name, converted)
-                        return self
-        super().execute(query, params, **options)
-        if is_usual and query not in driver.backroom_queries:
-            self._remember(query, params)
-        return self
+                if self._execute_prepared(query, params):
+                    return self
+        return super().execute(query, params, **options)
 
-    @property
-    def adapters(self) -> AdaptersMap:
-        self._has_own_adapters = True
-        return self._adapters
-
-    def _execute_prepared(self, name: bytes, converted: PostgresQuery) -> None:
+    def _execute_prepared(self, query: str, params: Any) -> bool:
+        """Say whether it was prepared, and so has run."""
+        driver = self._conn
+        if not driver.backroom_pipeline.is_open or driver._prepared.prepare_threshold is None:
+            return False
+        converted = self._converted(query, params)
         values, converted.params = converted.params, None
+        if (name := driver._prepared._names.get((converted.query, converted.types))) is None:
+            return False
         if self._results:
             self._reset()
-        result = self._conn.backroom_pipeline.execute(name, values, converted.formats)
+        result = driver.backroom_pipeline.execute(name, values, converted.formats)
         self._results = [result]
         if result.status == _COMMAND_OK:
             self.pgresult, self._statusmessage = result, result.command_status
             self._rowcount = -1 if (count := result.command_tuples) is None else count
         else:
-            self._tx = Transformer(self._conn)
+            self._tx = Transformer(self)
             self._select_current_result(0)
+        return True
 
-    def _remember(self, query: str, params: Any) -> None:
-        """Keep the query's placeholders and the dumpers of its values, once psycopg has prepared it."""
-        driver, last = self._conn, self._query
-        if last and (last.query, last.types) in driver._prepared._names:
-            if len(driver.backroom_queries) >= _MOST_QUERIES:
-                driver.backroom_queries.clear()
-            converted = driver.backroom_queries[query] = PostgresQuery(Transformer(driver))
-            converted.convert(query, params)
+    def _converted(self, query: str, params: Any) -> PostgresQuery:
+        """A query's placeholders and dumpers are kept for as long as its encoding and adapters stay."""
+        known: dict[str, tuple[PostgresQuery, object, object]] = self._conn.backroom_queries
+        # Registering a dumper, on the cursor or its connection, replaces this dict.
+        dumpers, encoding = self._adapters._dumpers[_AUTO], self._pgconn.parameter_status(b"client_encoding")
+        if (entry := known.get(query)) and entry[1] is dumpers and entry[2] == encoding:
+            entry[0].dump(params)
+            return entry[0]
+        converted = PostgresQuery(Transformer(self))
+        converted.convert(query, params)
+        if len(known) >= _MOST_QUERIES:
+            known.clear()
+        known[query] = converted, dumpers, encoding
+        return converted
 
     def executemany(self, query: Any, params_seq: Iterable[Any], *, returning: bool = False) -> None:
-        driver, rows = self._conn, list(params_seq)
-        if rows and not (returning or driver.autocommit or self._pgconn.pipeline_status):
+        driver = self._conn
+        is_usual = isinstance(params_seq, list | tuple) and len(params_seq) >= _ROWS_FOR_A_PLAN
+        if is_usual and not (returning or driver.autocommit or self._pgconn.pipeline_status):
             with driver.lock:
-                if driver.wait(self._many_gen(query, rows)):
+                if self._execute_alike(query, list(params_seq)):
                     return
-        super().executemany(query, rows, returning=returning)
+        super().executemany(query, params_seq, returning=returning)
 
-    def _many_gen(self, query: Any, rows: list[Any]) -> PQGen[bool]:
-        """Say whether the rows were alike enough to be sent."""
-        yield from self._start_query(query)
-        libpq, converted, dumped = self._pgconn, self._convert_query(query, rows[0]), []
+    def _execute_alike(self, query: Any, rows: Sequence[Any]) -> bool:
+        """Say whether the rows were alike enough, and so have run."""
+        driver = self._conn
+        driver.wait(self._start_query(query))
+        converted, dumped = self._convert_query(query, rows[0]), []
         for row in rows:
             converted.dump(row)
             dumped.append((converted.types, converted.params, converted.formats))
@@ -95,12 +98,9 @@ class Cursor(psycopg.Cursor[Any]):
             return False
         self._rowcount = 0
         for start in range(0, len(rows), _ROWS_IN_A_TRIP):
-            libpq.enter_pipeline_mode()
-            for types, alike in groupby(dumped[start : start + _ROWS_IN_A_TRIP], itemgetter(0)):
-                libpq.send_prepare(b"", converted.query, types)
-                for _, values, formats in alike:
-                    libpq.send_query_prepared(b"", values, formats)
-            results = yield from end_pipeline(libpq)
-            self._check_results(results)
+            results = driver.backroom_pipeline.execute_many(
+                converted.query, dumped[start : start + _ROWS_IN_A_TRIP]
+            )
             self._rowcount += sum([result.command_tuples or 0 for result in results])
+            self._statusmessage = results[-1].command_status
         return True

@@ -30,7 +30,7 @@ def _drain(label: str, system: type[System], task: str, items: int, **options: A
 
 
 _DRAIN = _drain("Kafka", Backroom, "noop", 150_000)
-_INSERT = _drain("insert", Backroom, "insert", 8000)
+_INSERT = _drain("insert", Backroom, "insert", 20_000)
 _PEER_DRAINS = [
     _drain("Taskiq", Taskiq, "noop", 12_000, concurrency=10),
     _drain("Dramatiq", Dramatiq, "noop", 10_000, threads=8),

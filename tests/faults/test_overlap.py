@@ -29,13 +29,16 @@ def written(site):
 
 def test_a_commit_that_fails_or_loses_its_answer_concerns_only_its_item(site):
     # Each is the last of its key, so that it holds back no other.
-    faults = dict(zip(range(COUNT - 490, COUNT, 10), ["commit", "raise", "cut"] * 20, strict=False))
+    faults = dict(
+        zip(range(COUNT - 490, COUNT, 10), ["commit", "raise", "cut", "unsendable"] * 20, strict=False)
+    )
     ids = run(site, faults)
     broken = {n for n, fault in faults.items() if fault != "cut"}
     eventually(lambda: len(written(site)) >= COUNT - len(broken), 120)
+    errors = {"commit": "UniqueViolation", "raise": "ValueError", "unsendable": "OverflowError"}
     ended = {n: site.bg.wait(ids[n], timeout=60) for n in faults}
     assert {n: item.error.split(":")[0] for n, item in ended.items() if item.state == "broken"} == {
-        n: "UniqueViolation" if faults[n] == "commit" else "ValueError" for n in broken
+        n: errors[faults[n]] for n in broken
     }
     assert {item.attempts for item in ended.values()} == {1}
     numbers = written(site)
@@ -51,3 +54,11 @@ def test_a_handler_that_blocks_the_one_thread_holds_back_only_its_key(site):
     site.open_gate("one")
     eventually(lambda: len(written(site)) == COUNT, 60)
     assert site.bg.wait(ids[-1], timeout=60).state == "done"
+
+
+def test_a_commit_that_waits_for_a_lock_holds_back_only_its_key(site):
+    with site.bg.engine.connect() as holder:
+        holder.exec_driver_sql("INSERT INTO checked_at_commit VALUES (2)")
+        run(site, {1000: "wait"})
+        eventually(lambda: set(range(COUNT)) - set(written(site)) == set(range(1000, COUNT, 500)), 120)
+    eventually(lambda: len(written(site)) == COUNT, 60)

@@ -13,7 +13,6 @@ from backroom.execution.work import Work
 from backroom.items import history, ids, packs, partitions, search, transitions
 from backroom.items.model import DONE, Item
 from backroom.items.partitions import Ownership
-from backroom.store.sql import Prepared
 
 
 def app_on(database, folder):
@@ -87,7 +86,7 @@ def test_an_outcome_is_refused_if_any_of_its_items_is_no_longer_this_workers(
             partitions.revise(connection, row.id)
     with store.handlers.connect() as connection:
         pipeline = connection.connection.driver_connection.backroom_pipeline
-        pipeline.send([*calls, (Prepared("COMMIT"), ())])
+        pipeline.send_commit(calls, begin_again=False)
         if meanwhile == "nothing":
             pipeline.confirm()
         else:

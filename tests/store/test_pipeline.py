@@ -5,20 +5,21 @@ import random
 import threading
 from datetime import date
 from decimal import Decimal
+from unittest import mock
 
 import psycopg
 import pytest
 from psycopg.adapt import Dumper
-from sqlalchemy import make_url
+from psycopg.types.json import Json, set_json_dumps
+from sqlalchemy import make_url, text
 
 from backroom.store.engines import make_handlers_engine
-from backroom.store.sql import Prepared
+from backroom.store.sql import Prepared, driver_of
 from tests.support.deployment import eventually
 
 INSERT = "INSERT INTO things (n) VALUES (%s) RETURNING n"
 SAVEPOINT = Prepared("SAVEPOINT item")
 ADD = Prepared("INSERT INTO things (n, note) VALUES ($1, $2)", "int8", "text")
-COMMIT = (Prepared("COMMIT"), ())
 
 
 @pytest.fixture
@@ -116,10 +117,12 @@ def test_many_rows_arrive_as_through_psycopg(driver, plain, count, varied):
     rows, found = [row(n) for n in range(count)], []
     for each in (driver, plain):
         cursor = each.cursor()
-        cursor.executemany("INSERT INTO things VALUES (%(n)s, %(note)s, %(price)s, %(day)s)", iter(rows))
-        found.append((cursor.rowcount, set(each.execute("DELETE FROM things RETURNING *"))))
+        cursor.executemany("INSERT INTO things VALUES (%(n)s, %(note)s, %(price)s, %(day)s)", rows)
+        found.append(
+            (cursor.rowcount, cursor.statusmessage, set(each.execute("DELETE FROM things RETURNING *")))
+        )
         each.commit()
-    assert found[0] == found[1] == (count, {tuple(each.values()) for each in rows})
+    assert found[0] == found[1] == (count, "INSERT 0 1", {tuple(each.values()) for each in rows})
 
 
 def test_a_bad_row_among_many_raises_its_own_error_and_leaves_the_connection_usable(driver):
@@ -134,7 +137,7 @@ def test_statements_are_prepared_again_after_psycopg_has_dropped_its_plans(drive
     for n in range(3):
         driver.execute(INSERT, [None])
         driver.execute("DELETE FROM things WHERE n IS NULL")
-        driver.backroom_pipeline.send([(ADD, (n, "it's é")), COMMIT])
+        driver.backroom_pipeline.send_commit([(ADD, (n, "it's é"))], begin_again=False)
         driver.backroom_pipeline.confirm()
         driver.execute(clearing)
     assert plain.execute("SELECT n, note FROM things ORDER BY n").fetchall() == [
@@ -147,7 +150,7 @@ def test_a_commit_that_is_only_sent_is_answered_when_it_has_ended(driver, plain,
     pipeline = driver.backroom_pipeline
     with plain.transaction(force_rollback=ending != "conflict"):
         plain.execute(INSERT, [1])
-        pipeline.send([(ADD, (1, None)), COMMIT])
+        pipeline.send_commit([(ADD, (1, None))], begin_again=False)
         assert not pipeline.is_answered()
         if ending == "lost":
             plain.execute("SELECT pg_terminate_backend(%s, 10000)", [driver.info.backend_pid])
@@ -215,3 +218,48 @@ def test_other_threads_run_and_can_cancel_while_a_statement_waits(driver, plain,
     with pytest.raises(psycopg.errors.QueryCanceled):
         driver.execute(sleep, [60.0])
     canceller.join()
+
+
+def test_sqlalchemys_repeated_statement_takes_the_short_way_with_its_savepoint(plain, postgres_url):
+    engine = make_handlers_engine(make_url(postgres_url))
+    with engine.begin() as connection:
+        pipeline, insert = driver_of(connection).backroom_pipeline, text("INSERT INTO things (n) VALUES (:n)")
+        for n in range(10):
+            connection.execute(insert, {"n": n})
+        pipeline.defer(SAVEPOINT)
+        with (
+            mock.patch.object(pipeline, "run") as alone,
+            mock.patch.object(psycopg.Cursor, "execute") as long,
+        ):
+            assert connection.execute(insert, {"n": 10}).rowcount == 1
+        assert not (alone.called or long.called or pipeline.deferred)
+    engine.dispose()
+    assert numbers(plain) == list(range(11))
+
+
+def test_a_repeated_statement_follows_the_connections_encoding_and_adapters(driver):
+    def echo(value):
+        return [driver.execute("SELECT CAST(%s AS text)", [value]).fetchone()[0] for _ in range(10)][-1]
+
+    assert (echo("é"), echo(Json(1))) == ("é", "1")
+    driver.execute("SET client_encoding = LATIN1")
+    assert echo("é") == "é"
+    set_json_dumps(lambda _: "2", driver)
+    assert echo(Json(1)) == "2"
+
+
+def test_rows_from_a_generator_are_read_as_they_come(driver):
+    def rows(row):
+        for row[0] in range(10):
+            yield row
+
+    driver.cursor().executemany(INSERT, rows([0]))
+    assert numbers(driver) == list(range(10))
+
+
+def test_our_statements_outlive_being_pushed_out_of_psycopgs_plans(driver, plain):
+    for n in range(120):
+        driver.cursor().executemany(f"UPDATE things SET price = {n} WHERE n = %s", [[-1], [-2]])
+        driver.backroom_pipeline.send_commit([(ADD, (n, None))], begin_again=True)
+        driver.backroom_pipeline.confirm()
+    assert numbers(plain) == list(range(120))

@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from backroom.store.pipeline import Pipeline
 
 _SAVEPOINT, _RELEASE = Prepared("SAVEPOINT item"), Prepared("RELEASE item")
-_COMMIT, _BEGIN = (Prepared("COMMIT"), ()), (Prepared("BEGIN"), ())
-_IN_TRANSACTION, _IN_ERROR = 2, 3
-"""libpq's transaction statuses."""
 
 
 class PostgresCheckout(Checkout):
@@ -32,7 +29,7 @@ class PostgresCheckout(Checkout):
 
     @property
     def has_failed(self) -> bool:
-        return self.connection.invalidated or self.driver.pgconn.transaction_status == _IN_ERROR
+        return self.connection.invalidated or self.pipeline.has_failed
 
     def run(self, statement: str) -> None:
         self.pipeline.run(statement.encode())
@@ -51,8 +48,9 @@ class PostgresCheckout(Checkout):
             and driver.isolation_level is None
             and driver.read_only is None
         )
+        self.pipeline.send_commit(calls, begin_again=passes_on)
+        # Only now: until the commit is sent, the open transaction is still the handler's.
         self._begun_again = now if passes_on else None
-        self.pipeline.send([*calls, _COMMIT, _BEGIN] if passes_on else [*calls, _COMMIT])
         return passes_on
 
     def _pooled(self, *, guarded: bool) -> PoolProxiedConnection:
@@ -67,7 +65,7 @@ class PostgresCheckout(Checkout):
 
     def _give_back(self) -> None:
         self.pipeline.deferred = ()
-        if self._begun_again is not None and self.driver.pgconn.transaction_status == _IN_TRANSACTION:
+        if self._begun_again is not None and self.pipeline.is_open:
             assert isinstance(self.connection, GuardedConnection)
             self._attempt.site.warm.keep(self.connection.hand_over(), self._begun_again)
         else:
