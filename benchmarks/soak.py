@@ -89,7 +89,12 @@ def main() -> None:
     parser.add_argument("--attach", type=Path, metavar="FOLDER", help="use the cluster of `make cluster-up`")
     given = parser.parse_args()
     seconds = given.minutes * 60
-    settings = {"history_items": max(1, int(seconds * given.rate / 12)), "log_trim_age": seconds / 12}
+    # Every limit is reached in the first third. Job runs are few, so only their age prunes them.
+    settings = {
+        "history_items": max(1, int(seconds * given.rate / 12)),
+        "history_age": seconds / 10,
+        "log_trim_age": seconds / 12,
+    }
     with contextlib.ExitStack() as stack:
         if given.attach:
             cluster = Cluster.attach(given.attach)
