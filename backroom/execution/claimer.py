@@ -29,6 +29,8 @@ class Claimer:
         """For each lane, the routes that have due rows."""
         self._coming: deque[tuple[float, str, TaskSpec]] = deque()
         """The routes that fall due next, by the store's clock, so that their claim waits for no peek."""
+        self._after: dict[str, tuple[float, str]] = {}
+        """The last row claimed of each route. Any that turns up before it waits for the next peek."""
         self._blocked: dict[str, float] = {}
         self._left_since: dict[str, float] = {}
         self._served: dict[str, float] = {}
@@ -104,6 +106,7 @@ class Claimer:
         due: dict[str, dict[str, TaskSpec]] = defaultdict(dict)
         suspects = False
         self._coming.clear()
+        self._after.clear()
         for route in sorted(found, key=found.__getitem__):
             name, node, solo = parse_route(route)
             task = tasks.get(name)
@@ -148,7 +151,13 @@ class Claimer:
             store = self._backend.store
             with store.write_one() as connection:
                 items = claims.claim(
-                    connection, self._backend.app, quotas, self._site.worker_id, self._site.node, store.now()
+                    connection,
+                    self._backend.app,
+                    quotas,
+                    self._site.worker_id,
+                    self._site.node,
+                    store.now(),
+                    after=self._after,
                 )
             self._start(lane, routes, quotas, items)
         for route in limited:
@@ -202,6 +211,7 @@ class Claimer:
             task = routes[route]
             if works := [Work(item, task, token=item.token) for item in by_route[route]]:
                 self._served[route] = monotonic()
+                self._after[route] = works[-1].item.due or 0, works[-1].item.id
                 self.held.update(works)
                 lane.feed(works)
             if len(works) < quota:

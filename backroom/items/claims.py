@@ -9,6 +9,7 @@ from backroom.items import ids, rows
 from backroom.items.model import Item
 from backroom.store.sql import Sql, distinct_values, is_postgres, smallest
 
+_START = ("-Infinity", "")
 _IS_READY = "app = :app AND state = 'ready'"
 _PEEK = Sql(f"""
     {distinct_values("backroom_items", "route", _IS_READY)}
@@ -20,9 +21,10 @@ _MARK = """
     SET state = 'running', token = :token, worker = :worker, node = :node, started = :now"""
 _CLAIM = Sql(
     f"""{_MARK} WHERE id = ANY(ARRAY(
-            SELECT id FROM json_each_text(CAST(:quotas AS json)) AS quota, LATERAL (
+            SELECT id FROM json_each(CAST(:quotas AS json)) AS quota, LATERAL (
                 SELECT id FROM backroom_items WHERE {_IS_READY} AND route = quota.key AND due <= :now
-                ORDER BY due LIMIT CAST(quota.value AS integer) FOR UPDATE SKIP LOCKED
+                    AND (due, id) > (CAST(quota.value ->> 1 AS float8), quota.value ->> 2)
+                ORDER BY due, id LIMIT CAST(quota.value ->> 0 AS integer) FOR UPDATE SKIP LOCKED
             ) AS due
         )) RETURNING {rows.COLUMNS}""",
     sqlite=f"""{_MARK} WHERE rowid IN (
@@ -54,12 +56,24 @@ def peek(connection: Connection, app: str) -> dict[str, float]:
 
 
 def claim(
-    connection: Connection, app: str, quotas: Mapping[str, int], worker: str, node: str, now: float
+    connection: Connection,
+    app: str,
+    quotas: Mapping[str, int],
+    worker: str,
+    node: str,
+    now: float,
+    *,
+    after: Mapping[str, tuple[float, str]] | None = None,
 ) -> list[Item]:
-    """Claim up to its quota of each route, earliest first."""
+    """Claim up to its quota of each route, earliest first.
+
+    Until it is vacuumed, PostgreSQL's index keeps every row that was claimed, and a claim would pass them
+    all. `after` has the due time and id from which it may start instead, by route.
+    """
     common = {"app": app, "token": ids.token(), "worker": worker, "node": node, "now": now}
     if is_postgres(connection):
-        found = list(_CLAIM(connection, quotas=dict(quotas), **common).all())
+        ranges = {route: (quota, *(after or {}).get(route, _START)) for route, quota in quotas.items()}
+        found = list(_CLAIM(connection, quotas=ranges, **common).all())
     else:
         # SQLite's LIMIT cannot depend on the route, so routes with equal quotas share a statement.
         alike = defaultdict(list)

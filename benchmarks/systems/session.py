@@ -80,6 +80,12 @@ class Session(Backroom):
         item_id = self.app.noop.using(owner="ann", delay=0.001).enqueue(0, "done")
         self._copy(tables.history, self.bg.wait(item_id, 60).id, count)
 
+    def settle(self) -> None:
+        """Finish what earlier steps left for later, so that the next measurement does not pay for it."""
+        uncounted = "SELECT 1 FROM backroom_history WHERE stamp >= (SELECT below FROM backroom_tally) LIMIT 1"
+        wait_until(lambda: not self.sql.execute(uncounted).fetchone(), 120, pause=0.1)
+        self.sql.execute("VACUUM ANALYZE backroom_items")
+
     def _copy(self, table: Table, item_id: str, count: int) -> None:
         """Multiply a real item, as if its copies had ended over the last day."""
         changed = {"id": "new_id", "finished": "finished - 60 - random() * 86400"}

@@ -58,11 +58,16 @@ def crowded(bench: Bench) -> dict[str, float]:
         crowds = {"delayed": node.add_waiting, "broken": node.add_broken, "history": node.add_history}
         for add in crowds.values():
             add(bench.size(_FEW))
-        figures, rate = {}, node.drain_rows("noop", bench.size(45_000))
+
+        def settled_drain() -> float:
+            node.settle()
+            return node.drain_rows("noop", bench.size(45_000))
+
+        figures, rate = {}, settled_drain()
         for name, add in crowds.items():
             figures[f"a tenth, {name}"] = rate
             add(9 * bench.size(_FEW))
-            figures[name] = rate = node.drain_rows("noop", bench.size(45_000))
+            figures[name] = rate = settled_drain()
     return figures
 
 

@@ -63,7 +63,7 @@ def suspects():
 def due_time():
     """A claim takes rows that are not due yet."""
     claim = claims.claim
-    claims.claim = lambda *arguments: claim(*arguments[:-1], arguments[-1] + 5)
+    claims.claim = lambda *arguments, **options: claim(*arguments[:-1], arguments[-1] + 5, **options)
 
 
 def reasons():
