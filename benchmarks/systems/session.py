@@ -85,6 +85,7 @@ class Session(Backroom):
         uncounted = "SELECT 1 FROM backroom_history WHERE stamp >= (SELECT below FROM backroom_tally) LIMIT 1"
         wait_until(lambda: not self.sql.execute(uncounted).fetchone(), 120, pause=0.1)
         self.sql.execute("VACUUM ANALYZE backroom_items")
+        self.sql.execute("CHECKPOINT")
 
     def _copy(self, table: Table, item_id: str, count: int) -> None:
         """Multiply a real item, as if its copies had ended over the last day."""

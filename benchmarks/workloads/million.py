@@ -17,6 +17,7 @@ def due_at_once(bench: Bench, items: int) -> dict[str, float]:
                 node.fill("noop", count, at=datetime.now(UTC))
                 if node.scalar("SELECT count(*) FROM backroom_items") != count:
                     raise AssertionError("The items do not wait in the store, as scheduled ones do.")
+                node.settle()
                 released = time.time()
             rate = count / node.wait_for(count)
         return {
